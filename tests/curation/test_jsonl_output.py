@@ -1,3 +1,4 @@
+import json
 import random
 
 import pyarrow as pa
@@ -82,11 +83,11 @@ def test_a_prompt_that_does_not_begin_the_conversation_is_not_cut_from_it(projec
         project.build_file(chat_rows(2), blend=blend, content_field="messages")
 
 
-def test_a_curriculum_spans_sources_and_files(project):
+def test_a_curriculum_spans_sources_and_shards(project):
     for seed in (0, 1):
         project.write(f"{seed}.jsonl", text_rows(100, seed))
     outputs = {
-        "megatron": {"shard_size": 9000},
+        "megatron": {"shard_size": 3000},
         "jsonl": {"columns": ["text", "completion_token_count"]},
     }
     project.blend("0.jsonl", "1.jsonl", order="curriculum", outputs=outputs)
@@ -94,7 +95,7 @@ def test_a_curriculum_spans_sources_and_files(project):
     pairs = [pair for n in (0, 1) for pair in zip(built.documents(n), built.texts(n), strict=True)]
     expected = [{"text": text, "completion_token_count": len(ids) - 1} for ids, text in pairs]
     assert jsonl_lines(built) == sorted(expected, key=lambda line: line["completion_token_count"])
-    assert len(built.manifest["files"]) > 3
+    assert len(built.sources[0]["shards"]) > 1
 
 
 def test_a_pile_sorts_stably_across_its_runs(monkeypatch):
@@ -105,3 +106,13 @@ def test_a_pile_sorts_stably_across_its_runs(monkeypatch):
         pile.add(*item)
     assert list(pile.sorted()) == [record for _, record in sorted(items, key=lambda item: item[0])]
     pile.close()
+
+
+def test_the_splits_lie_in_one_folder_under_nemos_names(project):
+    built = project.build_file(
+        text_rows(60), blend=JSONL | {"holdout": {"valid": 0.2, "test": 0.2}}
+    )
+    (folder,) = {(project.store / file["path"]).parent for file in built.manifest["files"]}
+    for name, split in (("training", "train"), ("validation", "valid"), ("test", "test")):
+        lines = (folder / f"{name}.jsonl").read_text().splitlines()
+        assert [json.loads(line)["text"] for line in lines] == built.texts(0, split)

@@ -67,8 +67,7 @@ def curate(options: argparse.Namespace) -> Path:
             for output in release.manifest.files:
                 for data in release.store.stream(output.path):
                     write(data)
-        # The advice on Megatron's `--split` concerns shards that are not kept.
-        for warning in (warning for warning in result.warnings if "--split" not in warning):
+        for warning in result.warnings:
             log.warning("%s", warning)
     shutil.rmtree(draft / ".cuvee")
     draft.rename(target)

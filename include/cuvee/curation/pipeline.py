@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
@@ -24,8 +24,9 @@ from cuvee.spec import curation as spec
 from cuvee.spec.reasons import RowError
 from cuvee.spec.recipe import PinnedStep, Recipe
 from cuvee.store import open_store
-from cuvee.tokens.documents import Documents, Tokenizer, tokenize
+from cuvee.tokens.documents import Documents, tokenize
 from cuvee.tokens.engine import GuardedEncoder
+from cuvee.tokens.tokenizer import Tokenizer
 
 # Returns None to keep a row, or else `reason` or `reason: detail`.
 Check = Callable[[Sample], str | None]
@@ -47,17 +48,17 @@ _PLAIN_STEPS: dict[str, Callable[[Any, Sample], str | None]] = {
 @dataclass(frozen=True)
 class Curated:
     documents: Documents
-    columns: dict[str, NDArray[Any]]
+    columns: dict[str, NDArray[Any]] = field(default_factory=dict)
     """More columns for the part's ledger."""
-    records: bytes
-    """A line of the JSONL output for each kept row."""
+    sides: dict[str, list[bytes]] = field(default_factory=dict)
+    """For each of the part's files beside its tokens and masks, each row's bytes."""
 
 
 def curate(
     batch: RowBatch, recipe: Recipe, store: str, tokenizer: Tokenizer, encoder: GuardedEncoder
 ) -> Curated:
     if not (recipe.curation or recipe.minhash or recipe.records):
-        return Curated(tokenize(batch, recipe, tokenizer, encoder), {}, b"")
+        return Curated(tokenize(batch, recipe, tokenizer, encoder))
     checks, count = _checks(store, recipe.curation), len(batch)
     bands = np.zeros((count, recipe.minhash.bands if recipe.minhash else 0), "<u8")
     records, difficulty, thinks = [b""] * count, np.zeros(count, np.int32), np.zeros(count, bool)
@@ -80,17 +81,9 @@ def curate(
     for row in documents.dropped:
         records[row] = b""
     columns: dict[str, NDArray[Any]] = {f"band{n}": band for n, band in enumerate(bands.T)}
-    if recipe.records:
-        sizes = np.fromiter(map(len, records), np.int64, count)
-        columns |= {"record_size": sizes, "difficulty": difficulty, "thinks": thinks}
-    return Curated(documents, columns, b"".join(records))
-
-
-def ledger_columns(recipe: Recipe) -> dict[str, str]:
-    """The names and types of `Curated.columns`."""
-    bands = {f"band{n}": "uint64" for n in range(recipe.minhash.bands if recipe.minhash else 0)}
-    ranks = {"record_size": "int64", "difficulty": "int32", "thinks": "bool"}
-    return bands | (ranks if recipe.records else {})
+    if recipe.records and recipe.records.ranked:
+        columns |= {"difficulty": difficulty, "thinks": thinks}
+    return Curated(documents, columns, {"jsonl": records} if recipe.records else {})
 
 
 @lru_cache(maxsize=4)

@@ -10,8 +10,8 @@ from cuvee.sources.conversations import Conversation, Message, with_reasoning
 from cuvee.spec.blend import ReasoningMode
 from cuvee.spec.fields import slug
 from cuvee.spec.recipe import REASONING_COLUMN
-from cuvee.tokens.documents import Tokenizer
 from cuvee.tokens.engine import GuardedEncoder
+from cuvee.tokens.tokenizer import Tokenizer
 
 Edit = Callable[[str], str]
 _LABELS = {"on": True, "true": True, "yes": True, "off": False, "false": False, "no": False}

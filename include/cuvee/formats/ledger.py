@@ -49,13 +49,6 @@ MATCH_FIELDS = [
 _GROUP_ROWS = 2**16
 
 
-def part_schema(more: Mapping[str, str]) -> pa.Schema:
-    """With further columns, given by name and type, that are never published."""
-    return pa.schema(
-        [*PART_SCHEMA, *((name, pa.type_for_alias(kind)) for name, kind in more.items())]
-    )
-
-
 def published_schema(has_matches: bool) -> pa.Schema:
     fields = [*PUBLISHED_SCHEMA, *(MATCH_FIELDS if has_matches else ())]
     return pa.schema(fields, metadata=PUBLISHED_SCHEMA.metadata)
@@ -157,22 +150,16 @@ def label_counts(rows: pa.Table, column: str) -> Counter[str]:
 
 
 class LedgerWriter:
-    """Collects rows into row groups of a steady size."""
+    """Collects rows into row groups of a steady size. `schema` is for a ledger with no rows."""
 
     def __init__(self, sink: Any, schema: pa.Schema) -> None:
-        labels = [field.name for field in schema if field.type == _LABEL]
-        self._writer = pq.ParquetWriter(
-            sink,
-            schema,
-            compression="zstd",
-            use_dictionary=labels,
-            write_statistics=False,
-            write_page_checksum=True,
-        )
+        self._sink, self._schema = sink, schema
+        self._writer: pq.ParquetWriter | None = None
         self._held: list[pa.Table] = []
         self._held_rows = 0
 
     def add(self, rows: pa.Table) -> None:
+        self._schema = rows.schema
         self._held.append(rows)
         self._held_rows += len(rows)
         if self._held_rows >= _GROUP_ROWS:
@@ -183,18 +170,26 @@ class LedgerWriter:
 
     def __exit__(self, kind: object, *_: object) -> None:
         if kind is None:
-            self._flush()
-            self._writer.close()
-        else:
+            self._flush().close()
+        elif self._writer:
             # The file is being abandoned; only keep pyarrow from finishing it later.
             with suppress(Exception):
                 self._writer.close()
 
-    def _flush(self) -> None:
+    def _flush(self) -> pq.ParquetWriter:
+        self._writer = self._writer or pq.ParquetWriter(
+            self._sink,
+            self._schema,
+            compression="zstd",
+            use_dictionary=[field.name for field in self._schema if field.type == _LABEL],
+            write_statistics=False,
+            write_page_checksum=True,
+        )
         if self._held_rows:
             rows = pa.concat_tables(self._held).unify_dictionaries().combine_chunks()
             self._writer.write_table(rows, row_group_size=2 * _GROUP_ROWS)
         self._held, self._held_rows = [], 0
+        return self._writer
 
 
 def read_groups(data: bytes) -> Iterator[pa.Table]:

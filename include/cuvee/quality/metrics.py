@@ -45,10 +45,7 @@ def _source_row(manifest: Manifest, source: SourceEntry, quality: Quality) -> Ro
     bad = rows.unreadable
     overlong = rows.changed.get(Changed.TRUNCATED, 0) + rows.dropped.get(Dropped.TOO_LONG, 0)
     requested, achieved = manifest.requested_share(source), source.tokens / manifest.tokens
-    held_out = {
-        f"{split}_documents": sum(shard.documents for shard in source.shards_of(split))
-        for split in ("valid", "test")
-    }
+    held_out = {f"{split}_documents": source.documents_in(split) for split in ("valid", "test")}
     return {
         "source": source.name,
         "weight": source.weight,
@@ -75,4 +72,19 @@ def _source_row(manifest: Manifest, source: SourceEntry, quality: Quality) -> Ro
         "achieved_share": achieved,
         "share_error": abs(achieved - requested),
         "epochs": manifest.epochs(source),
+        **_packed_columns(manifest, source),
     }
+
+
+def _packed_columns(manifest: Manifest, source: SourceEntry) -> Row:
+    for rows in manifest.rows_in("packed", "train"):
+        if rows.source == source.name:
+            share = manifest.packed_share(rows)
+            return {
+                "packed_documents": rows.documents,
+                "packed_loss": 1 - (rows.documents - rows.truncated) / source.documents,
+                "packed_share": share,
+                "packed_share_error": abs(share - manifest.requested_share(source)),
+                "trained_fraction": rows.trained_tokens / max(rows.tokens, 1),
+            }
+    return {}

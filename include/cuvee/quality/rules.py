@@ -33,7 +33,14 @@ def rules_for(blend: Blend) -> list[Rule]:
         Rule(f"quality.expectations[{index}]", expectation)
         for index, expectation in enumerate(blend.quality.expectations)
     ]
-    return [*_completeness(blend), *_rows(blend), *_mixture(blend), *_splits(blend), *own]
+    return [
+        *_completeness(blend),
+        *_rows(blend),
+        *_mixture(blend),
+        *_splits(blend),
+        *_packs(blend),
+        *own,
+    ]
 
 
 def _completeness(blend: Blend) -> Iterator[Rule]:
@@ -66,15 +73,8 @@ def _rows(blend: Blend) -> Iterator[Rule]:
         "has {bad_rows:,} unreadable rows of {rows_read:,} ({bad_fraction:.1%}), "
         f"past `quality.max_bad_fraction` ({blend.quality.max_bad_fraction:g})",
     )
-    limit = blend.quality.max_truncated_fraction
-    yield Rule(
-        "truncation",
-        between("truncated_fraction", "warning", max_value=_TRUNCATION_WARNING)
-        if limit is None
-        else between("truncated_fraction", "error", max_value=limit),
-        "has {truncated_fraction:.1%} of its rows cut or dropped for passing `max_sequence_length`"
-        + ("" if limit is None else f", past `quality.max_truncated_fraction` ({limit:g})"),
-    )
+    problem = "of its rows cut or dropped for passing `max_sequence_length`"
+    yield _loss_rule(blend, "truncation", "truncated_fraction", problem)
     yield Rule(
         "template_omissions",
         between("omissions", "warning", max_value=0),
@@ -108,18 +108,50 @@ def _mixture(blend: Blend) -> Iterator[Rule]:
 
 
 def _splits(blend: Blend) -> Iterator[Rule]:
-    yield Rule(
-        "splittable",
-        between("fewest_shard_documents", "warning", min_value=FEWEST_DOCUMENTS),
-        "is too small for Megatron's `--split`: a shard has {fewest_shard_documents:,} documents, "
-        "and Megatron hangs on a split that rounds to none; use `holdout` or `--split 100,0,0`",
-    )
+    # With another output, the shards are seldom what is trained on.
+    if blend.outputs.only_megatron:
+        yield Rule(
+            "splittable",
+            between("fewest_shard_documents", "warning", min_value=FEWEST_DOCUMENTS),
+            "is too small for Megatron's `--split`: a shard has {fewest_shard_documents:,} "
+            "documents, and Megatron hangs on a split that rounds to none; use `holdout` or "
+            "`--split 100,0,0`",
+        )
     for split in blend.holdout.splits:
         yield Rule(
             f"{split}_documents",
             between(f"{split}_documents", "warning", min_value=1),
             f"has no document in `{split}`; raise `holdout.{split}`",
         )
+
+
+def _packs(blend: Blend) -> Iterator[Rule]:
+    if blend.outputs.packed is None:
+        return
+    yield Rule(
+        "packed_documents",
+        between("packed_documents", "error", min_value=1),
+        "has no document that fits a pack; raise `outputs.packed.length`",
+    )
+    yield _loss_rule(
+        blend, "packed_loss", "packed_loss", "of its documents cut or left out of the packs"
+    )
+    if blend.target_tokens is not None:
+        severity: Severity = "error" if blend.quality.strict else "warning"
+        yield Rule(
+            "packed_shares",
+            between("packed_share_error", severity, max_value=blend.quality.max_share_error),
+            "has {packed_share:.1%} of the packed tokens, not the {requested_share:.1%} requested",
+        )
+
+
+def _loss_rule(blend: Blend, name: str, column: str, problem: str) -> Rule:
+    """A warning, unless the blend sets a limit."""
+    limit, finding = blend.quality.max_truncated_fraction, f"has {{{column}:.1%}} {problem}"
+    if limit is None:
+        return Rule(name, between(column, "warning", max_value=_TRUNCATION_WARNING), finding)
+    finding += f", past `quality.max_truncated_fraction` ({limit:g})"
+    return Rule(name, between(column, "error", max_value=limit), finding)
 
 
 def between(column: str, severity: Severity, **limits: float) -> Expectation:

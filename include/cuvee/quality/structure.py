@@ -16,7 +16,7 @@ from cuvee.formats.megatron import HEADER, BadIndexError, Header, parse_header
 from cuvee.sources.blobs import StoredBlob
 from cuvee.spec.errors import StoreError
 from cuvee.spec.identity import digest
-from cuvee.spec.manifest import SPLITS, Ledger, Manifest, OutputFile, Shard, TokenizerEntry
+from cuvee.spec.manifest import SPLITS, Ledger, Shard, TokenizerEntry
 from cuvee.store import MissingKeyError, Store
 
 Advance = Callable[[int], object]
@@ -144,35 +144,6 @@ def check_written(
         except (BadIndexError, MissingKeyError) as error:
             found = [getattr(error, "message", str(error))]
         problems += [f"{shard.prefix}: {problem}" for problem in found]
-    return problems
-
-
-def check_file(store: Store, file: OutputFile, advance: Advance = lambda size: None) -> list[str]:
-    hasher, size, lines = hashlib.sha256(), 0, 0
-    try:
-        for data in store.stream(file.path):
-            hasher.update(data)
-            size, lines = size + len(data), lines + data.count(b"\n")
-            advance(len(data))
-    except MissingKeyError as error:
-        return [error.message]
-    if (hasher.hexdigest(), size) != (file.sha256, file.size):
-        return [f"{file.path} does not match its hash"]
-    return (
-        [] if lines == file.documents else [f"{file.path} does not have {file.documents:,} lines"]
-    )
-
-
-def unaccounted_files(manifest: Manifest) -> list[str]:
-    """The JSONL output must hold as many documents as the shards do."""
-    problems = []
-    for split in SPLITS if "jsonl" in manifest.settings.get("outputs", {}) else ():
-        lines = sum(file.documents for file in manifest.files if file.split == split)
-        documents = sum(s.documents for source in manifest.sources for s in source.shards_of(split))
-        if lines != documents:
-            problems.append(
-                f"the JSONL output has {lines:,} `{split}` lines for {documents:,} documents"
-            )
     return problems
 
 

@@ -12,10 +12,18 @@ from cuvee.spec.errors import StoreError, suggest
 from cuvee.spec.fields import NAME
 from cuvee.spec.identity import digest
 from cuvee.spec.listing import ListedFile
-from cuvee.spec.manifest import FORMAT, Manifest, QualityReport, Rejected, SourceEntry
+from cuvee.spec.manifest import (
+    FORMAT,
+    Manifest,
+    QualityReport,
+    Rejected,
+    SourceEntry,
+    TokenizerEntry,
+)
 from cuvee.spec.versioning import require_format
 from cuvee.store import MissingKeyError, Store, keys
 from cuvee.store.threads import read_ahead
+from cuvee.tokens.snapshot import Snapshot, load_snapshot
 
 OWN_FILES = ("config.yaml", "blend.lock", "quality.json", "rejected.json", "run.json")
 MOVED = "data_blend.txt names the store's earlier location; `cuvee pull` writes one for a new place"
@@ -52,6 +60,13 @@ class Release:
     @property
     def unit(self) -> str:
         return keys.unit(self.key(""))
+
+    @property
+    def tokenizer(self) -> TokenizerEntry:
+        return self.manifest.tokenizer
+
+    def snapshot(self) -> Snapshot:
+        return load_snapshot(self.store, self.tokenizer.sha256)
 
     def shared_files(self) -> list[str]:
         """The keys that it needs outside its own folder."""

@@ -9,7 +9,6 @@ from cuvee.formats.megatron import HEADER, parse_header
 from cuvee.releases.catalog import Release
 from cuvee.spec.manifest import Shard
 from cuvee.tokens.reference import Reference, load_reference
-from cuvee.tokens.snapshot import load_snapshot
 
 
 @dataclass(frozen=True)
@@ -18,8 +17,7 @@ class DocumentReader:
 
     @cached_property
     def reference(self) -> Reference:
-        release = self.release
-        return load_reference(load_snapshot(release.store, release.manifest.tokenizer.sha256))
+        return load_reference(self.release.snapshot())
 
     def ids(self, shard: Shard, number: int) -> list[int]:
         store, index = self.release.store, f"{shard.prefix}.idx"

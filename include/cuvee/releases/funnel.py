@@ -5,7 +5,14 @@ from msgspec import Struct
 from cuvee.spec.manifest import Manifest, SourceEntry
 from cuvee.spec.reasons import Changed, Dropped
 
-_WHILE_ENCODING = {Dropped.TEMPLATE_ERROR, Dropped.TOO_LONG, Dropped.EMPTY, *Changed}
+_WHILE_ENCODING = {
+    Dropped.TEMPLATE_ERROR,
+    Dropped.TOO_LONG,
+    Dropped.EMPTY,
+    Dropped.MASK_UNDERIVABLE,
+    Dropped.MASK_EMPTY,
+    *Changed,
+}
 
 
 class Stage(Struct, frozen=True):

@@ -3,7 +3,7 @@
 import fcntl
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -80,7 +80,14 @@ class _Copier:
         return hasher
 
 
-def pull(release: Release, folder: str, threads: int, advance: Advance = lambda _: None) -> Pulled:
+def pull(
+    release: Release,
+    folder: str,
+    threads: int,
+    advance: Advance = lambda _: None,
+    unless: Callable[[], object] = lambda: False,
+) -> Pulled:
+    """`unless` is asked once any other pull to that folder has ended."""
     source, manifest, target = release.store, release.manifest, LocalStore(folder)
     require_nameable(folder)
     if os.path.realpath(folder) == os.path.realpath(source.root):
@@ -91,6 +98,8 @@ def pull(release: Release, folder: str, threads: int, advance: Advance = lambda 
     hashes |= {file.path: file.sha256 for file in manifest.files}
     copier = _Copier(source, target, advance)
     with _alone_in(target):
+        if unless():
+            return Pulled(release.reference, folder, target.uri("data_blend.txt"), 0)
         copied = sum(read_ahead(lambda item: copier.ensure(*item), hashes.items(), threads))
         ledgers = {ledger.path: ledger for entry in manifest.sources for ledger in entry.ledgers}
         copied += sum(read_ahead(partial(_copy_ledger, source, target), ledgers.values(), threads))

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from cuvee.formats.data_args import argument_files
 from cuvee.formats.megatron import BadIndexError
-from cuvee.quality.structure import Advance, check_file, check_written, scan_pair, unaccounted_files
+from cuvee.quality.outputs import check_file, unaccounted_files
+from cuvee.quality.structure import Advance, check_written, scan_pair
 from cuvee.releases.catalog import MOVED, Release
 from cuvee.spec.errors import CuveeError, StoreError
 from cuvee.spec.lock import parse_lock
@@ -40,7 +41,9 @@ def verify_release(release: Release, threads: int, advance: Advance = lambda siz
     pairs = [(source, ledger) for source in manifest.sources for ledger in source.ledgers]
     problems = [problem for found in read_ahead(check, pairs, threads) for problem in found]
     files = read_ahead(
-        lambda file: check_file(release.store, file, advance), manifest.files, threads
+        lambda file: check_file(release.store, file, manifest.outputs, manifest.tokenizer, advance),
+        manifest.files,
+        threads,
     )
     problems += [problem for found in files for problem in found]
     problems += [*unaccounted_files(manifest), *_small_files(release)]

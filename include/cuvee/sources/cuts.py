@@ -9,15 +9,14 @@ import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from cuvee.sources.names import is_compressed, named_format
-from cuvee.spec.identity import digest
 from cuvee.spec.listing import SourceFile
+from cuvee.spec.shuffling import mixed, salt_of
 from cuvee.spec.units import KIB, MIB
 
 PART_SIZE = 64 * MIB
@@ -118,7 +117,7 @@ def permutation(blocks: int, salt: int) -> NDArray[np.intp]:
     """A seeded order in which every prefix is spread evenly over the file.
 
     Halve the file again and again, and alternate between the halves, with a coin deciding which
-    goes first each time (Owen's scrambling). It uses no library generator, whose stream may change.
+    goes first each time (Owen's scrambling).
     """
     # Several cells to a block, so that blocks have nearly equal chances whatever their number.
     depth = (blocks - 1).bit_length() + 3
@@ -127,17 +126,10 @@ def permutation(blocks: int, salt: int) -> NDArray[np.intp]:
     for level in range(depth):
         node = cell >> (depth - level) | 1 << level
         half = cell >> (depth - level - 1) & 1
-        rank |= (half ^ _mix(node ^ np.uint64(salt)) & 1) << level
+        rank |= (half ^ mixed(node ^ np.uint64(salt)) & 1) << level
     first_cells = -(-np.arange(blocks) * 2**depth // blocks)
     return np.argsort(np.minimum.reduceat(rank, first_cells))
 
 
-def _mix(values: NDArray[Any]) -> NDArray[Any]:
-    """The finaliser of SplitMix64."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        values = (values ^ values >> shift) * np.uint64(factor)
-    return values
-
-
 def _salt(file: SourceFile, seed: int) -> int:
-    return int(digest(seed, file.identity)[:16], 16)
+    return salt_of(seed, file.identity)

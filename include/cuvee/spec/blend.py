@@ -7,14 +7,13 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    SerializerFunctionWrapHandler,
-    model_serializer,
     model_validator,
 )
 
 from cuvee.spec.curation import Dedup, Step
 from cuvee.spec.errors import suggest
 from cuvee.spec.fields import Count, Location, Name, Positive, Section, Share, Size, Text, as_list
+from cuvee.spec.outputs import Outputs
 from cuvee.spec.place import Place, name_from_location
 from cuvee.spec.plain_yaml import typed_scalars
 from cuvee.spec.resources import Resources
@@ -93,32 +92,6 @@ class Quality(Section):
     max_shrink: Share = 0.1
     max_shift: Positive = 0.5
     expectations: tuple[Expectation, ...] = ()
-
-
-class MegatronOutput(Section):
-    # The limit keeps a shard within the 10,000 pieces of an S3 upload.
-    shard_size: Annotated[Size, Field(le=64 * GIB)] = 4 * GIB
-
-
-class JsonlOutput(Section):
-    columns: Annotated[tuple[Text, ...], BeforeValidator(as_list)] = ()
-    chunk_size: Count = 1
-
-
-class Outputs(Section):
-    megatron: MegatronOutput = MegatronOutput()
-    jsonl: JsonlOutput | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _named_means_wanted(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            return {name: {} if value is None else value for name, value in given.items()}
-        return given
-
-    @model_serializer(mode="wrap")
-    def _unwanted_goes_unnamed(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {name: value for name, value in serialize(self).items() if value is not None}
 
 
 class Blend(Section):

@@ -42,6 +42,10 @@ class QualityError(CuveeError):
     """What was built failed its checks."""
 
 
+class TrainingError(CuveeError):
+    """A data module's arguments or files would make training fail, hang or go wrong."""
+
+
 class TransientError(CuveeError):
     """The same work may succeed later. This is the one kind that the DAG retries."""
 

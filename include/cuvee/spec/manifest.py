@@ -1,14 +1,19 @@
 """What a release holds. Paths are relative to the store."""
 
+from collections import Counter
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from cuvee.spec.outputs import Outputs
 from cuvee.spec.reasons import UNREADABLE
 from cuvee.spec.recipe import Recipe
 
 FORMAT = 1
 SPLITS = ("train", "valid", "test")
+# What NeMo calls the files of each split.
+SPLIT_STEMS = {"train": "training", "valid": "validation", "test": "test"}
 SETTINGS = {"target_tokens", "seed", "holdout", "quality", "outputs", "dedup", "order"}
 
 
@@ -74,6 +79,9 @@ class SourceEntry(Struct, frozen=True):
     def shards_of(self, split: str) -> list[Shard]:
         return [shard for shard in self.shards if shard.split == split]
 
+    def documents_in(self, split: str) -> int:
+        return sum(shard.documents for shard in self.shards_of(split))
+
 
 class TokenizerEntry(Struct, frozen=True):
     name: str
@@ -83,13 +91,38 @@ class TokenizerEntry(Struct, frozen=True):
     eod_id: int | None
 
 
-class OutputFile(Struct, frozen=True):
+class OutputFile(Struct, frozen=True, omit_defaults=True):
     output: str
     split: str
+    """Empty for a file that serves all splits."""
     path: str
     sha256: str
     size: int
     documents: int = 0
+    """0 for an index, or any other file that only describes its neighbours."""
+    tokens: int = 0
+    packs: int = 0
+    source: str = ""
+    """Empty for a file that mixes sources."""
+
+
+class OutputRows(Struct, frozen=True):
+    """What became of a source's documents in an output that can leave some out."""
+
+    output: str
+    source: str
+    split: str
+    documents: int
+    tokens: int
+    trained_tokens: int
+    omitted: dict[str, int]
+    truncated: int
+
+    def __add__(self, other: "OutputRows") -> "OutputRows":
+        counts = ("documents", "tokens", "trained_tokens", "truncated")
+        omitted = dict(sorted((Counter(self.omitted) + Counter(other.omitted)).items()))
+        sums = {name: getattr(self, name) + getattr(other, name) for name in counts}
+        return replace(self, omitted=omitted, **sums)
 
 
 class Manifest(Struct, frozen=True):
@@ -101,6 +134,30 @@ class Manifest(Struct, frozen=True):
     tokenizer: TokenizerEntry
     sources: list[SourceEntry]
     files: list[OutputFile]
+    output_rows: list[OutputRows] = []
+
+    @property
+    def outputs(self) -> Outputs:
+        return Outputs.model_validate(self.settings.get("outputs", {}))
+
+    def files_of(
+        self, output: str, split: str | None = None, source: str | None = None, suffix: str = ""
+    ) -> list[OutputFile]:
+        return [
+            file
+            for file in self.files
+            if file.output == output
+            and split in (None, file.split)
+            and source in (None, file.source)
+            and file.path.endswith(suffix)
+        ]
+
+    def rows_in(self, output: str, split: str) -> list[OutputRows]:
+        return [rows for rows in self.output_rows if (rows.output, rows.split) == (output, split)]
+
+    def packed_share(self, rows: OutputRows) -> float:
+        """Packs carry no weights, so this is the share that a trainer will see."""
+        return rows.tokens / max(sum(one.tokens for one in self.rows_in("packed", rows.split)), 1)
 
     @property
     def tokens(self) -> int:

@@ -18,6 +18,8 @@ class Dropped(StrEnum):
     EMPTY = "empty"
     NO_ASSISTANT_TURN = "no_assistant_turn"
     TOO_LONG = "too_long"
+    MASK_UNDERIVABLE = "mask_underivable"
+    MASK_EMPTY = "mask_empty"
 
 
 class Changed(StrEnum):
@@ -38,6 +40,7 @@ UNREADABLE = frozenset(Dropped) - {
     Dropped.EMPTY,
     Dropped.NO_ASSISTANT_TURN,
     Dropped.TOO_LONG,
+    Dropped.MASK_EMPTY,
 }
 
 

@@ -40,6 +40,11 @@ class Records(Struct, frozen=True):
     """Also what a curriculum sorts by."""
 
 
+class Masks(Struct, frozen=True):
+    reasoning: bool
+    """Whether it is trained."""
+
+
 class Recipe(Struct, frozen=True):
     """A field added later needs a default, so that older manifests open and keys hold."""
 
@@ -59,6 +64,7 @@ class Recipe(Struct, frozen=True):
     curation: tuple[PinnedStep, ...] = ()
     minhash: MinHash | None = None
     records: Records | None = None
+    masks: Masks | None = None
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -78,7 +84,7 @@ class Recipe(Struct, frozen=True):
 def recipe_for(
     blend: Blend, source: Source, tokenizer: str, curation: tuple[PinnedStep, ...]
 ) -> Recipe:
-    dedup, jsonl = blend.dedup, blend.outputs.jsonl
+    dedup, jsonl, masks = blend.dedup, blend.outputs.jsonl, blend.outputs.masks
     near = dedup if dedup and dedup.method == "near" else None
     return Recipe(
         tokenizer=tokenizer,
@@ -96,4 +102,5 @@ def recipe_for(
         curation=curation,
         minhash=MinHash(near.bands, near.rows, near.words) if near else None,
         records=Records(jsonl.columns, blend.order == "curriculum") if jsonl else None,
+        masks=Masks(masks.reasoning) if masks else None,
     )

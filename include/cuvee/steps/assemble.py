@@ -1,9 +1,9 @@
 """assemble: copy the selected tokens into shards. Nothing is tokenized here."""
 
 import hashlib
-import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from cuvee.formats.megatron import index_pieces, token_dtype
 from cuvee.quality.structure import witness
 from cuvee.spec.manifest import SPLITS, Ledger, Shard
 from cuvee.spec.units import MIB
-from cuvee.steps.exports import export_jobs, write_export
+from cuvee.steps.outputs.jobs import export_jobs, write_export
 from cuvee.steps.run import Run
 from cuvee.steps.segments import (
     Segment,
@@ -24,13 +24,12 @@ from cuvee.steps.segments import (
     segment_jobs,
     shard_prefix,
 )
+from cuvee.steps.soundness import write_unless_sound
 from cuvee.steps.stretches import Stretch, stretches
 from cuvee.steps.tickets import Advance, Job, Ticket
 from cuvee.steps.validate import segment_problems
 from cuvee.store import Store, keys
 from cuvee.store.base import Sink, Write
-
-log = logging.getLogger(__name__)
 
 
 def assemble(ticket: Ticket) -> list[Job]:
@@ -38,12 +37,11 @@ def assemble(ticket: Ticket) -> list[Job]:
 
 
 def _assemble(run: Run, segment: Segment, advance: Advance) -> None:
-    if run.store.stat(receipt_key(segment.key)):
-        problems = segment_problems(run, segment.key)
-        if not problems:
-            return
-        log.warning("%s; writing it again", problems[0])
-    run.store.save(receipt_key(segment.key), _write(run, segment, advance))
+    check, write = (
+        partial(segment_problems, run, segment.key),
+        partial(_write, run, segment, advance),
+    )
+    write_unless_sound(run.store, receipt_key(segment.key), check, write)
 
 
 def _write(run: Run, segment: Segment, advance: Advance) -> SegmentReceipt:
@@ -98,7 +96,7 @@ def _copy_tokens(
         (rows.first_token + np.cumsum(lengths, dtype=np.int64)[lasts]) * dtype.itemsize
     ).tolist()
     targets, index = splits[lasts].tolist(), 0
-    for position, data in rows.reader.token_bytes(rows.first_token * dtype.itemsize, ends[-1]):
+    for position, data in rows.reader.read("bin", rows.first_token * dtype.itemsize, ends[-1]):
         while data:
             size = min(ends[index] - position, len(data))
             if targets[index] >= 0:

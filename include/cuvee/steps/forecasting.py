@@ -101,6 +101,7 @@ def _why_not_cached(run: Run, index: int, previous: Release | None) -> list[str]
             "curation": "the curation steps, or what they depend on, changed",
             "minhash": "`dedup: near` or its settings changed",
             "records": "the JSONL output or its order changed",
+            "masks": "the loss masks changed",
             "algorithm": "this version of Cuvee processes rows differently",
         }.get(key, f"`{key}` changed from {change.before} to {change.after}")
         for key, change in changes(recipe_settings(old), asdict(run.recipe(index))).items()

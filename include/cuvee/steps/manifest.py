@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from cuvee.spec.identity import digest
-from cuvee.spec.manifest import FORMAT, SETTINGS, Manifest, SourceEntry
-from cuvee.steps.exports import ExportReceipt, export_receipt_key
+from cuvee.spec.manifest import FORMAT, SETTINGS, Manifest, OutputFile, OutputRows, SourceEntry
+from cuvee.steps.outputs.export import ExportReceipt
 from cuvee.steps.run import Run
 from cuvee.steps.segments import SegmentReceipt, receipt_key
 from cuvee.steps.select import Selected, Selection
+from cuvee.store import keys
 from cuvee.store.threads import read_ahead
 
 
@@ -29,12 +32,26 @@ def describe(run: Run, selection: Selection) -> Manifest:
         )
         for entry, chosen in zip(sources, selection.sources, strict=True)
     ]
-    release = digest(FORMAT, blend.name, settings, identities)[:12]
-    receipts = read_ahead(
-        lambda key: run.store.load(export_receipt_key(key), ExportReceipt), selection.exports
+    folders = dict.fromkeys(keys.unit(receipt) for receipt, _ in selection.exports)
+    release = digest(FORMAT, blend.name, settings, identities, *folders)[:12]
+    tokenizer = run.resolved.tokenizer
+    return Manifest(
+        FORMAT, blend.name, release, settings, tokenizer, sources, *_outputs(run, selection)
     )
-    files = [file for receipt in receipts for file in receipt.files]
-    return Manifest(FORMAT, blend.name, release, settings, run.resolved.tokenizer, sources, files)
+
+
+def _outputs(run: Run, selection: Selection) -> tuple[list[OutputFile], list[OutputRows]]:
+    names = [source.name for source in run.blend.sources]
+    receipts = read_ahead(lambda made: run.store.load(made[0], ExportReceipt), selection.exports)
+    files, totals = [], dict[tuple[str, int, str], OutputRows]()
+    for (_, source), receipt in zip(selection.exports, receipts, strict=True):
+        files += [replace(f, source="" if source is None else names[source]) for f in receipt.files]
+        for source, rows in receipt.rows:
+            key = (rows.output, source, rows.split)
+            totals[key] = (
+                totals[key] + rows if key in totals else replace(rows, source=names[source])
+            )
+    return files, [totals[key] for key in sorted(totals)]
 
 
 def _entry(run: Run, index: int, chosen: Selected) -> SourceEntry:

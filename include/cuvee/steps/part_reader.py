@@ -40,21 +40,10 @@ class PartReader:
             fetched = self._checked("parquet", 0, None, lambda receipt: receipt.ledger_hash)
         return ledger.read_groups(fetched)
 
-    def token_bytes(self, start: int, end: int) -> Iterator[tuple[int, memoryview]]:
-        """The bytes in `[start, end)` of the token file, in pieces, each with its position."""
-        return self._bytes("bin", start, end)
-
-    def records(self, start: int, end: int) -> Iterator[bytes]:
-        """The lines in `[start, end)` of the records, without their newlines."""
-        held: list[bytes] = []
-        for _, data in self._bytes("jsonl", start, end) if start < end else ():
-            *lines, rest = bytes(data).split(b"\n")
-            if lines:
-                lines[0], held = b"".join([*held, lines[0]]), []
-            held.append(rest)
-            yield from lines
-
-    def _bytes(self, suffix: str, start: int, end: int) -> Iterator[tuple[int, memoryview]]:
+    def read(self, suffix: str, start: int, end: int) -> Iterator[tuple[int, memoryview]]:
+        """The bytes in `[start, end)` of one of its files, in pieces, each with its position."""
+        if start == end:
+            return
         for block in range(start // TOKEN_BLOCK_SIZE, -(-end // TOKEN_BLOCK_SIZE)):
             first = block * TOKEN_BLOCK_SIZE
             data = self._block(suffix, block)
@@ -62,7 +51,7 @@ class PartReader:
 
     def _block(self, suffix: str, block: int) -> bytes:
         def expected(receipt: PartReceipt) -> str:
-            return (receipt.token_hashes if suffix == "bin" else receipt.record_hashes)[block]
+            return {"bin": receipt.token_hashes, **receipt.side_hashes}[suffix][block]
 
         start = block * TOKEN_BLOCK_SIZE
         return self._checked(suffix, start, start + TOKEN_BLOCK_SIZE, expected)

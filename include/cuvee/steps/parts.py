@@ -1,7 +1,10 @@
 """The cache of processed parts: tokens, a ledger, and a receipt that is written last."""
 
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 
+import xxhash
 from msgspec import Struct
 
 from cuvee.sources import cuts
@@ -15,6 +18,7 @@ from cuvee.spec.recipe import Recipe
 from cuvee.spec.units import MIB
 from cuvee.steps.run import Run
 from cuvee.store import Store, keys
+from cuvee.store.base import Write
 from cuvee.store.threads import read_ahead
 
 TOKEN_BLOCK_SIZE = 4 * MIB
@@ -44,8 +48,8 @@ class PartReceipt(Struct, frozen=True):
     """Why fastokens was not used, if it was not."""
     fallback_documents: int
     examples: list[Example]
-    record_hashes: list[str] = []
-    """As `token_hashes`, for the lines of the JSONL output."""
+    side_hashes: dict[str, list[str]] = {}
+    """As `token_hashes`, for each other file of the part, by its suffix."""
 
 
 class SealedReceipt(Struct, frozen=True):
@@ -53,6 +57,36 @@ class SealedReceipt(Struct, frozen=True):
 
     receipt: PartReceipt
     digest: str
+
+
+class PartFiles(ExitStack):
+    """Writes a part's files, by suffix, and hashes each block of them."""
+
+    def __init__(self, store: Store, key: str) -> None:
+        super().__init__()
+        self._store, self._key = store, key
+        self._files: dict[str, tuple[Write, list[xxhash.xxh3_128]]] = {}
+        self._room: Counter[str] = Counter()
+
+    def write(self, suffix: str, data: memoryview) -> None:
+        if suffix not in self._files:
+            writer = self._store.writer(f"{self._key}.{suffix}")
+            self._files[suffix] = self.enter_context(writer), []
+        write, hashers = self._files[suffix]
+        write(data)
+        while data:
+            if not self._room[suffix]:
+                hashers.append(xxhash.xxh3_128())
+                self._room[suffix] = TOKEN_BLOCK_SIZE
+            piece, data = data[: self._room[suffix]], data[self._room[suffix] :]
+            hashers[-1].update(piece)
+            self._room[suffix] -= len(piece)
+
+    def hashes(self) -> dict[str, list[str]]:
+        return {
+            suffix: [hasher.hexdigest() for hasher in hashers]
+            for suffix, (_, hashers) in self._files.items()
+        }
 
 
 def part_key(part: Part, recipe: Recipe) -> str:

@@ -5,13 +5,14 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
 import xxhash
 
-from cuvee.curation.pipeline import curate, ledger_columns
+from cuvee.curation.pipeline import curate
 from cuvee.formats import ledger
 from cuvee.formats.megatron import token_dtype
 from cuvee.sources.cuts import Part
@@ -22,14 +23,14 @@ from cuvee.spec.errors import about_source, some_of
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.spec.redaction import excerpt
 from cuvee.steps import parts
-from cuvee.steps.parts import Example, PartReceipt
+from cuvee.steps.parts import Example, PartFiles, PartReceipt
 from cuvee.steps.run import Run, open_run
 from cuvee.steps.tickets import Advance, Job, Ticket, quietly
 from cuvee.store import open_store
 from cuvee.store.paged import DamagedCacheError
-from cuvee.tokens.documents import Tokenizer
 from cuvee.tokens.engine import GuardedEncoder, MismatchError
 from cuvee.tokens.snapshot import load_snapshot
+from cuvee.tokens.tokenizer import Tokenizer
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -100,26 +101,22 @@ def _write(
 ) -> PartReceipt:
     recipe = run.recipe(source)
     key, dtype = parts.part_key(part, recipe), token_dtype(tokenizer.snapshot.vocab_size)
-    ledger_file, hashes, record_hashes = io.BytesIO(), _BlockHashes(), _BlockHashes()
-    examples: list[Example] = []
-    seen: Counter[str] = Counter()
+    ledger_file, examples, seen = io.BytesIO(), list[Example](), Counter[str]()
     rows = lines = tokens = 0
     with (
-        run.store.writer(f"{key}.bin") as write,
-        run.store.writer(f"{key}.jsonl") if recipe.records else nullcontext(len) as write_records,
-        ledger.LedgerWriter(
-            ledger_file, ledger.part_schema(ledger_columns(recipe))
-        ) as ledger_writer,
+        PartFiles(run.store, key) as files,
+        ledger.LedgerWriter(ledger_file, ledger.PART_SCHEMA) as ledger_writer,
     ):
         for batch in read_part(run.store, part, read_options(recipe)):
             curated = curate(batch, recipe, run.store.root, tokenizer, encoder)
-            documents = curated.documents
-            write_records(curated.records)
-            record_hashes.add(memoryview(curated.records))
-            data = documents.ids.astype(dtype).data.cast("B")
-            write(data)
-            hashes.add(data)
-            ledger_writer.add(ledger.part_rows(batch, documents, lines, curated.columns))
+            documents, columns = curated.documents, dict(curated.columns)
+            files.write("bin", documents.ids.astype(dtype).view(np.uint8).data)
+            if documents.masks is not None:
+                files.write("mask", documents.masks.data)
+            for suffix, items in curated.sides.items():
+                files.write(suffix, memoryview(b"".join(items)))
+                columns[f"{suffix}_size"] = np.fromiter(map(len, items), np.int64, len(items))
+            ledger_writer.add(ledger.part_rows(batch, documents, lines, columns))
             for row, error in sorted(documents.dropped.items()):
                 seen[error.reason] += 1
                 if seen[error.reason] <= parts.EXAMPLES_PER_REASON:
@@ -128,17 +125,18 @@ def _write(
             tokens += len(documents.ids)
             advance(int(batch.share * part.file.size), len(documents.ids))
     run.store.put(f"{key}.parquet", ledger_file.getbuffer())
+    hashes = files.hashes()
     receipt = PartReceipt(
         built_by=run.id,
         rows=rows,
         lines=lines,
         tokens=tokens,
-        token_hashes=hashes.all(),
+        token_hashes=hashes.pop("bin", []),
         ledger_hash=xxhash.xxh3_128_hexdigest(ledger_file.getbuffer()),
         why_slow=encoder.why_slow,
         fallback_documents=encoder.fallback_documents,
         examples=examples,
-        record_hashes=record_hashes.all(),
+        side_hashes=hashes,
     )
     parts.save_receipt(run.store, part, recipe, receipt)
     return receipt
@@ -153,21 +151,3 @@ def example_of(batch: RowBatch, row: int, error: RowError, rows: int, lines: int
             detail = f"its columns are {some_of(present, 20) or 'all null'}"
     offset, line = int(batch.offsets[row]), lines + int(batch.lines[row])
     return Example(rows + row, offset, line, error.reason, excerpt(detail), excerpt(raw))
-
-
-class _BlockHashes:
-    def __init__(self) -> None:
-        self._hashers: list[xxhash.xxh3_128] = []
-        self._room = 0
-
-    def add(self, data: memoryview) -> None:
-        while data:
-            if not self._room:
-                self._hashers.append(xxhash.xxh3_128())
-                self._room = parts.TOKEN_BLOCK_SIZE
-            piece, data = data[: self._room], data[self._room :]
-            self._hashers[-1].update(piece)
-            self._room -= len(piece)
-
-    def all(self) -> list[str]:
-        return [hasher.hexdigest() for hasher in self._hashers]

@@ -61,8 +61,9 @@ def _resolve(
     # All of them, because a snapshot or a step's model has no name until it is made.
     is_curated = any(map(blend.steps_of, blend.sources))
     claims.claim(store, run, [keys.TOKENIZERS, *[keys.RAW] * is_curated])
-    if blend.outputs.jsonl and len(blend.sources) > 1 and not blend.target_tokens:
-        warnings.append("JSONL files carry no weights; set `target_tokens` for them to meet them")
+    for name, output in (("JSONL", blend.outputs.jsonl), ("packed", blend.outputs.packed)):
+        if output and len(blend.sources) > 1 and not blend.target_tokens:
+            warnings.append(f"{name} files carry no weights; set `target_tokens` to meet them")
     pinned = pin_blend(
         store, file, lock, [s.name for s in blend.sources] if request.refresh else []
     )

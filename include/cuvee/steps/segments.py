@@ -33,6 +33,7 @@ class Piece(Struct):
     """The file's lines before this part, or None where parts are not read in order."""
     matches: str = ""
     """The digest of the part's duplicates, if it has any, which names a note of the run."""
+    tokens: int = 0
 
 
 class Segment(Struct, frozen=True):
@@ -52,6 +53,11 @@ class SegmentReceipt(Struct, frozen=True):
     witnesses: list[str]
     sound_at: str = ""
     """A digest of the above and the files' stamps, from when they last passed validation."""
+
+    @property
+    def paths(self) -> list[str]:
+        pairs = [f"{shard.prefix}.{kind}" for shard in self.shards for kind in ("bin", "idx")]
+        return [*pairs, self.ledger.path]
 
 
 def segment_jobs(ticket: Ticket, work: Callable[[Run, Segment, Advance], object]) -> list[Job]:
@@ -102,7 +108,10 @@ class Segmenter:
             room = self._limit - self._sizes[-1]
             stop = min(int(np.searchsorted(ends, ends[done] + room)), len(tokens))
             start = piece.start + done
-            self._extend(Piece(piece.part, start, piece.start + stop, piece.lines_before))
+            count = int(tokens[done:stop].sum())
+            self._extend(
+                Piece(piece.part, start, piece.start + stop, piece.lines_before, "", count)
+            )
             self._sizes[-1] += int(ends[stop] - ends[done])
             done = stop
 
@@ -124,6 +133,7 @@ class Segmenter:
         pieces = self._pieces[-1]
         if pieces and pieces[-1].part == piece.part and pieces[-1].stop == piece.start:
             pieces[-1].stop = piece.stop
+            pieces[-1].tokens += piece.tokens
         else:
             pieces.append(piece)
 

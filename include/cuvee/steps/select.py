@@ -15,7 +15,7 @@ from cuvee.sources.reading import grain
 from cuvee.spec.manifest import SPLITS, Rejected, Rows
 from cuvee.spec.units import GIB
 from cuvee.steps.deduplicating import Deduplicator, deduplicator
-from cuvee.steps.exports import plan_exports
+from cuvee.steps.outputs.jobs import plan_exports
 from cuvee.steps.part_reader import with_ledgers
 from cuvee.steps.parts import parts_with_receipts
 from cuvee.steps.plan import MOST_BATCHES
@@ -45,7 +45,8 @@ class Selection(Struct, frozen=True):
     """Every part used, and whether this run built it."""
     engine: str
     warnings: list[str]
-    exports: list[str]
+    exports: list[tuple[str, int | None]]
+    """The key of each one's receipt, and its source."""
 
 
 @dataclass
@@ -84,15 +85,16 @@ def select(ticket: Ticket) -> list[Ticket]:
     distinct, exports = {segment.key: segment for segment in every}, plan_exports(run.blend, every)
     shards = [shard_prefix(key, split) for key in distinct for split in SPLITS]
     receipts = [*map(receipt_key, distinct), *(export.receipt_key for export in exports)]
-    claim(run.store, run.id, [*shards, *map(unit, receipts)])
+    claim(run.store, run.id, [*shards, *set(map(unit, receipts))])
     sizes = [segment.size for segment in distinct.values()]
     count = min(sum(sizes) // _BATCH_SIZE + 1, MOST_BATCHES, len(sizes))
+    jobs = list({export.receipt_key: export for export in exports}.values())
     for batch, segments in enumerate(in_batches(list(distinct.values()), sizes, count)):
         run.save(f"segments-{batch}", segments)
-        run.save(f"exports-{batch}", list({one.key: one for one in exports}.values())[batch::count])
+        run.save(f"exports-{batch}", jobs[batch::count])
     engine = "fastokens" if None in used.why_slow else "transformers"
-    keys = [export.key for export in exports]
-    run.save("selection", Selection(sources, count, used.built, engine, used.warnings, keys))
+    made = [(export.receipt_key, export.source) for export in exports]
+    run.save("selection", Selection(sources, count, used.built, engine, used.warnings, made))
     return [run.ticket_for(batch=batch) for batch in range(count)]
 
 

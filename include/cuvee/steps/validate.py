@@ -5,21 +5,22 @@ from functools import partial
 import msgspec
 
 from cuvee.quality import drift, metrics
+from cuvee.quality.outputs import unaccounted_files
 from cuvee.quality.rules import rules_for
-from cuvee.quality.structure import check_written, unaccounted_files
+from cuvee.quality.structure import check_written
 from cuvee.quality.suite import run_rules
 from cuvee.releases.catalog import Release, find_release, latest_release
 from cuvee.releases.claims import claim
 from cuvee.releases.pointer import read_latest
 from cuvee.spec.errors import QualityError
-from cuvee.spec.identity import digest
 from cuvee.spec.manifest import Check, Manifest, QualityReport
 from cuvee.spec.reasons import UNREADABLE
-from cuvee.steps.exports import export_jobs, export_problems
 from cuvee.steps.manifest import describe
+from cuvee.steps.outputs.jobs import export_jobs, export_problems
 from cuvee.steps.run import Run, open_run
 from cuvee.steps.segments import SegmentReceipt, receipt_key, segment_jobs
 from cuvee.steps.select import Selection
+from cuvee.steps.soundness import problems_of
 from cuvee.steps.tickets import Advance, Job, Ticket, quietly
 from cuvee.store import keys
 from cuvee.store.base import readable_json
@@ -32,28 +33,18 @@ def validate_structure(ticket: Ticket) -> list[Job]:
     """Spreads the reading over workers. `validate` collects the verdicts."""
     return [
         *segment_jobs(ticket, lambda run, one, advance: segment_problems(run, one.key, advance)),
-        *export_jobs(ticket, lambda run, one, advance: export_problems(run, one.key, advance)),
+        *export_jobs(
+            ticket, lambda run, one, advance: export_problems(run, one.receipt_key, advance)
+        ),
     ]
 
 
 def segment_problems(run: Run, segment: str, advance: Advance = quietly) -> list[str]:
-    """Files that passed before and have not been written since are not read again."""
-    store = run.store
-    receipt = store.cached(receipt_key(segment), SegmentReceipt)
-    if receipt is None:
-        return [f"{receipt_key(segment)} is missing or damaged"]
-    paths = [f"{shard.prefix}.{kind}" for shard in receipt.shards for kind in ("bin", "idx")]
-    stamps = [stat.stamp if (stat := store.stat(path)) else "" for path in paths]
-    stamps.append(stat.stamp if (stat := store.stat(receipt.ledger.path)) else "")
-    state = digest(receipt.ledger, receipt.shards, stamps)
-    if state == receipt.sound_at:
-        return []
-    problems = check_written(
-        store, receipt.ledger, receipt.shards, run.resolved.tokenizer, advance, receipt.witnesses
-    )
-    if not problems:
-        store.save(receipt_key(segment), msgspec.structs.replace(receipt, sound_at=state))
-    return problems
+    def check(receipt: SegmentReceipt) -> list[str]:
+        written = (receipt.ledger, receipt.shards, run.resolved.tokenizer)
+        return check_written(run.store, *written, advance, receipt.witnesses)
+
+    return problems_of(run.store, receipt_key(segment), SegmentReceipt, check)
 
 
 def validate(ticket: Ticket) -> Ticket:
@@ -62,9 +53,7 @@ def validate(ticket: Ticket) -> Ticket:
     manifest = describe(run, selection)
     segments = dict.fromkeys(key for source in selection.sources for key in source.segments)
     found = read_ahead(partial(segment_problems, run), segments, threads=4)
-    exported = read_ahead(
-        partial(export_problems, run), dict.fromkeys(selection.exports), threads=4
-    )
+    exported = read_ahead(partial(export_problems, run), dict(selection.exports), threads=4)
     problems = [problem for problems in (*found, *exported) for problem in problems]
     problems += unaccounted_files(manifest)
     structure = Check("structure", "error", not problems, problems)
@@ -108,7 +97,7 @@ def _require_same_files(published: Manifest, built: Manifest) -> None:
     ]
     if differing or published.files != built.files:
         raise QualityError(
-            f"{next(iter(differing), 'the JSONL output')} was rebuilt with other bytes than "
+            f"{next(iter(differing), 'an output')} was rebuilt with other bytes than "
             f"release {published.release} recorded for the same inputs",
             "compare the library versions in that release's run.json, and report this",
         )

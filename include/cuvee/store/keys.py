@@ -21,7 +21,7 @@ DISPOSABLE = (f"{RAW}/", f"{PARTS}/", f"{RUNS}/")
 
 # A store may share its folder with other things, such as ModelOpt's downloads in `raw/`.
 _OURS = re.compile(
-    rf"({RAW}|{PARTS}|{RUNS})/[0-9a-f]{{32}}/"
+    rf"({RAW}|{PARTS}|{RUNS}|{OUTPUTS})/[0-9a-f]{{32}}/"
     rf"|({SHARDS}|{LEDGERS}|{OUTPUTS}|{LISTINGS}|{TOKENIZERS}|{COLLECTIONS}|{LOOKUPS})"
     rf"/\.?[0-9a-f]{{32,64}}\."
     rf"|({BLENDS}/[^/]+/releases|{REPORTS}/[^/]+)/[0-9a-f]{{12}}/"

@@ -112,9 +112,10 @@ class _Upload:
     def write(self, data: Bytes) -> None:
         self._buffer += data
         self._size += len(data)
-        while len(self._buffer) > PIECE_SIZE:
-            self._send(bytes(self._buffer[:PIECE_SIZE]))
-            del self._buffer[:PIECE_SIZE]
+        # An upload has at most 10,000 pieces, so those of a very large file grow.
+        while len(self._buffer) > (size := PIECE_SIZE * (1 + len(self._pieces) // 2000)):
+            self._send(bytes(self._buffer[:size]))
+            del self._buffer[:size]
 
     def finish(self) -> None:
         if self._id is None:

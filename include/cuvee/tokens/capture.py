@@ -36,6 +36,10 @@ def capture(location: str, commit: str | None, chat_template: str | None) -> Sna
     tokenizer = hub_client.call(load, f"tokenizer {location}")
     if chat_template is not None:
         tokenizer.chat_template = chat_template
+    return snapshot_of(tokenizer)
+
+
+def snapshot_of(tokenizer: Any) -> Snapshot:
     templates = getattr(tokenizer, "chat_template", None) or {}
     specials = {
         number: token.content

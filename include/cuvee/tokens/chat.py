@@ -5,7 +5,10 @@ transformers itself when it is made.
 """
 
 import json
+from collections.abc import Callable, Iterator
 from datetime import date
+from functools import cache, cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, nodes
@@ -13,8 +16,11 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 
 from cuvee.tokens.sandbox import Sandbox
+from cuvee.tokens.turns import ON_MARK, with_marks
 
 Messages = list[dict[str, Any]]
+# A message's number, and the start and end of the text that was printed for it.
+Turn = tuple[int, int, int]
 
 
 class ChatRenderer:
@@ -27,25 +33,60 @@ class ChatRenderer:
             "raise_exception": _raise_exception,
             "strftime_now": lambda pattern: today.strftime(pattern),
         }
-        self._plain: Template = environment.from_string(templates["default"])
-        for_tools = templates.get("tool_use")
-        self._for_tools = environment.from_string(for_tools) if for_tools else self._plain
+        self._environment = environment
+        self._sources = (templates["default"], templates.get("tool_use") or templates["default"])
+        self._templates = self._compiled(environment.from_string)
         self._variables = {**environment.globals, **named_tokens, "documents": None}
 
     def render(self, messages: Messages, tools: Messages | None, prompt: bool = False) -> str:
         """With `prompt`, the text ends by opening the assistant's turn."""
-        # Some templates look for the reasoning under `thinking`.
-        aliased = [
-            {"thinking": message["reasoning_content"], **message}
-            if "reasoning_content" in message
-            else message
-            for message in messages
+        given = {"messages": _aliased(messages), "add_generation_prompt": prompt}
+        return "".join(self._pieces(self._templates, tools, given))
+
+    def render_turns(self, messages: Messages, tools: Messages | None) -> tuple[str, list[Turn]]:
+        """The same text, and what was printed for each message."""
+        aliased = _aliased(messages)
+        numbers = {id(message): number for number, message in enumerate(aliased)}
+        pieces: list[str] = []
+        marks: list[tuple[int | None, int]] = []
+        given = {
+            "messages": aliased,
+            "add_generation_prompt": False,
+            ON_MARK: lambda item: marks.append((numbers.get(id(item)), len(pieces))),
+        }
+        for piece in self._pieces(self._marked_templates, tools, given):
+            pieces.append(piece)
+        ends = [0, *accumulate(map(len, pieces))]
+        return "".join(pieces), [
+            (number, ends[first], ends[stop])
+            for (number, first), (_, stop) in pairwise(marks)
+            if number is not None and ends[first] < ends[stop]
         ]
-        template = self._plain if tools is None else self._for_tools
-        given = {"messages": aliased, "tools": tools, "add_generation_prompt": prompt}
+
+    @cached_property
+    def _marked_templates(self) -> list[Template]:
+        return self._compiled(partial(with_marks, self._environment))
+
+    def _compiled(self, compile_: Callable[[str], Template]) -> list[Template]:
+        return list(map(cache(compile_), self._sources))
+
+    def _pieces(
+        self, templates: list[Template], tools: Messages | None, given: dict[str, Any]
+    ) -> Iterator[str]:
+        template = templates[tools is not None]
         # `render` would merge the globals anew for every row.
-        context = template.new_context(self._variables | given, shared=True)
-        return "".join(template.root_render_func(context))
+        context = template.new_context({**self._variables, **given, "tools": tools}, shared=True)
+        return template.root_render_func(context)
+
+
+def _aliased(messages: Messages) -> Messages:
+    """Some templates look for the reasoning under `thinking`."""
+    return [
+        {"thinking": message["reasoning_content"], **message}
+        if "reasoning_content" in message
+        else message
+        for message in messages
+    ]
 
 
 class _GenerationTag(Extension):

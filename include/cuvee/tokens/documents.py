@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import date
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,10 @@ from cuvee.sources.shapes import Row, content_of, holds_conversations
 from cuvee.spec.errors import TokenizerError
 from cuvee.spec.reasons import Changed, Dropped, RowError
 from cuvee.spec.recipe import Recipe
-from cuvee.tokens.chat import ChatRenderer, Messages
-from cuvee.tokens.engine import Engine, GuardedEncoder
-from cuvee.tokens.omissions import TemplateHabits, omissions, template_habits
-from cuvee.tokens.snapshot import Snapshot
+from cuvee.tokens.engine import GuardedEncoder
+from cuvee.tokens.masks import Span, trained_spans
+from cuvee.tokens.omissions import omissions
+from cuvee.tokens.tokenizer import Tokenizer
 
 # ModelOpt cuts text at this many characters for each token allowed, before encoding it.
 _CHARACTERS_PER_TOKEN = 8
@@ -46,37 +45,8 @@ class Documents:
     hashes: list[bytes]
     dropped: dict[int, RowError]
     changed: dict[int, set[str]]
-
-
-class Tokenizer:
-    """All that a process keeps loaded for one snapshot."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        self.engine = Engine(snapshot)
-        self.is_special = np.zeros(snapshot.vocab_size, np.bool_)
-        self.is_special[list(snapshot.special_ids)] = True
-
-    @cached_property
-    def chat(self) -> tuple[ChatRenderer, TemplateHabits]:
-        snapshot = self.snapshot
-        if snapshot.chat_problem:
-            hint = "use an instruct model's tokenizer, or set `chat_template` to a Jinja file"
-            raise TokenizerError(f"cannot render conversations: {snapshot.chat_problem}", hint)
-        today = date.fromisoformat(snapshot.template_date)
-        renderer = ChatRenderer(snapshot.templates, snapshot.named_tokens, today)
-        return renderer, template_habits(renderer)
-
-    def render(self, messages: Messages, tools: Messages | None, prompt: bool = False) -> str:
-        renderer, _ = self.chat
-        try:
-            text = renderer.render(messages, tools, prompt)
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise RowError(Dropped.TEMPLATE_ERROR, str(error)) from None
-        text.encode()  # Raises for a lone surrogate anywhere in the conversation.
-        return text
+    masks: NDArray[np.uint8] | None = None
+    """An entry for each id, shifted: it says whether the next id is trained."""
 
 
 @dataclass
@@ -89,6 +59,8 @@ class _Draft:
     changed: defaultdict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     contents: dict[int, list[str]] = field(default_factory=dict)
     """For each conversation, the text that came from its row and not from the template."""
+    spans: dict[int, list[Span]] = field(default_factory=dict)
+    """For each conversation, what is trained: in characters, and once it is encoded, in tokens."""
 
 
 def tokenize(
@@ -117,6 +89,8 @@ def tokenize(
             draft.dropped[row] = RowError(Dropped.TOO_LONG, f"{lengths[row]} tokens")
         else:
             draft.changed[row].add(Changed.TRUNCATED)
+    if recipe.masks:
+        _align_spans(draft, ids, lengths, kept, tokenizer)
     kept[list(draft.dropped)] = 0
     if (kept != lengths).any():
         runs = np.column_stack([kept, lengths - kept]).ravel()
@@ -129,7 +103,9 @@ def tokenize(
             raise TokenizerError("the tokenizer has no EOS token to end documents with", hint)
         ids = np.insert(ids, np.cumsum(kept)[closed], tokenizer.snapshot.eod_id)
     changed = {row: how for row, how in draft.changed.items() if how and row not in draft.dropped}
-    return Documents(ids, kept + closed, closed, is_chat, draft.hashes, draft.dropped, changed)
+    lengths = kept + closed
+    masks = _masks(draft, lengths, is_chat) if recipe.masks else None
+    return Documents(ids, lengths, closed, is_chat, draft.hashes, draft.dropped, changed, masks)
 
 
 def _plain_draft(batch: RowBatch, recipe: Recipe) -> _Draft | None:
@@ -186,7 +162,13 @@ def _add_conversation(
     mode = recipe.reasoning_content
     _, habits = tokenizer.chat
     messages = with_reasoning(conversation.messages, mode)
-    text = tokenizer.render(messages, conversation.tools)
+    if recipe.masks:
+        text, turns = tokenizer.render_turns(messages, conversation.tools)
+        draft.spans[row] = trained_spans(
+            tokenizer.answer_form, conversation.messages, text, turns, recipe.masks.reasoning
+        )
+    else:
+        text = tokenizer.render(messages, conversation.tools)
     longest = max(recipe.max_sequence_length * _CHARACTERS_PER_TOKEN, _ALWAYS_ENCODED)
     if len(text) > longest and recipe.long_conversations == "drop":
         raise RowError(Dropped.TOO_LONG, f"{len(text)} characters")
@@ -225,6 +207,41 @@ def _encode(
         encoder.encode([text], not chat) for text, chat in zip(draft.texts, is_chat, strict=True)
     ]
     return np.concatenate([one[0] for one in singles]), np.concatenate([one[1] for one in singles])
+
+
+def _align_spans(
+    draft: _Draft,
+    ids: NDArray[np.uint32],
+    lengths: NDArray[np.int64],
+    kept: NDArray[np.int64],
+    tokenizer: Tokenizer,
+) -> None:
+    wanted = {row: spans for row, spans in draft.spans.items() if row not in draft.dropped}
+    aligned = tokenizer.aligner.token_spans(ids, lengths, draft.texts, wanted) if wanted else ()
+    draft.spans, limits = {}, kept.tolist()
+    for row, found in aligned:
+        if isinstance(found, RowError):
+            draft.dropped[row] = found
+            continue
+        # Nothing predicts a document's first token.
+        within = ((max(start, 1), min(end, limits[row])) for start, end in found)
+        if spans := [(start, end) for start, end in within if start < end]:
+            draft.spans[row] = spans
+        else:
+            draft.dropped[row] = RowError(Dropped.MASK_EMPTY)
+
+
+def _masks(
+    draft: _Draft, lengths: NDArray[np.int64], is_chat: NDArray[np.bool_]
+) -> NDArray[np.uint8]:
+    """A text is trained in full."""
+    masks, ends = np.repeat(~is_chat, lengths).view(np.uint8), np.cumsum(lengths)
+    masks[ends[lengths > 0] - 1] = 0
+    shifts = (ends - lengths - 1).tolist()
+    for row, spans in draft.spans.items():
+        for start, end in spans:
+            masks[shifts[row] + start : shifts[row] + end] = 1
+    return masks
 
 
 def _count_special_tokens(

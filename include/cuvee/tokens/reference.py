@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from cuvee.tokens.snapshot import Snapshot
 
@@ -15,6 +16,8 @@ class Reference:
     encode: Callable[[str, bool], list[int]]
     """Takes a text, and whether to frame it with the tokenizer's special tokens."""
     decode: Callable[[list[int]], str]
+    backend: Any = None
+    """The `tokenizers` object, unless only transformers' own class can run the tokenizer."""
 
     @cached_property
     def frame(self) -> tuple[list[int], list[int]]:
@@ -40,6 +43,7 @@ def load_reference(snapshot: Snapshot) -> Reference:
     return Reference(
         lambda text, framed: backend.encode_batch_fast([text], add_special_tokens=framed)[0].ids,
         lambda ids: backend.decode(ids, skip_special_tokens=False),
+        backend,
     )
 
 

@@ -1,0 +1,65 @@
+"""A blend's `outputs`. `docs/fine-tuning.md` describes the keys beyond `megatron`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+
+from cuvee.spec.fields import Count, Section, Size, Text, as_list
+from cuvee.spec.units import GIB
+
+# The limit keeps a shard within the 10,000 pieces of an S3 upload.
+ShardSize = Annotated[Size, Field(le=64 * GIB)]
+PackFormat = Literal["parquet", "npy"]
+
+
+class MegatronOutput(Section):
+    shard_size: ShardSize = 4 * GIB
+
+
+class JsonlOutput(Section):
+    columns: Annotated[tuple[Text, ...], BeforeValidator(as_list)] = ()
+    chunk_size: Count = 1
+
+
+class MasksOutput(Section):
+    reasoning: bool = True
+
+
+class PackedOutput(Section):
+    length: Annotated[Count, Field(ge=2, le=2**22)]
+    format: Annotated[tuple[PackFormat, ...], BeforeValidator(as_list), Field(min_length=1)] = (
+        "parquet",
+    )
+    truncate: bool = False
+
+
+class Outputs(Section):
+    megatron: MegatronOutput = MegatronOutput()
+    jsonl: JsonlOutput | None = None
+    masks: MasksOutput | None = None
+    packed: PackedOutput | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_means_wanted(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        named: dict[str, Any] = {
+            name: {} if value is None else value for name, value in given.items()
+        }
+        # Packs hold masks, and readers of a release find them in one place.
+        return {"masks": {}, **named} if "packed" in named else named
+
+    @model_serializer(mode="wrap")
+    def _unwanted_goes_unnamed(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in serialize(self).items() if value is not None}
+
+    @property
+    def only_megatron(self) -> bool:
+        return self.model_dump().keys() == {"megatron"}

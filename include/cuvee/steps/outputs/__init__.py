@@ -1,0 +1,1 @@
+"""The outputs beside the Megatron shards, which `select` plans and `assemble` writes."""

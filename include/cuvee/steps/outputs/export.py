@@ -1,0 +1,100 @@
+"""An export is one job's share of an output."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import msgspec
+from msgspec import Struct
+
+from cuvee.spec.errors import about_source
+from cuvee.spec.manifest import OutputFile, OutputRows
+from cuvee.steps.run import Run
+from cuvee.steps.segments import Segment
+from cuvee.steps.stretches import Stretch, stretches
+from cuvee.steps.tickets import Advance
+from cuvee.store import Store, keys
+from cuvee.store.base import Bytes, Sink
+
+
+class Export(Struct, frozen=True):
+    kind: str
+    folder: str
+    """A digest of all that decides its bytes. The exports of one dataset share it."""
+    segments: list[Segment]
+    size: int
+    number: int = 0
+    source: int | None = None
+    """None if it mixes sources."""
+    spans: list[tuple[int, int, int]] = []
+    """For packs: each segment's window, and the tokens between which its rows start."""
+
+    @property
+    def receipt_key(self) -> str:
+        return f"{keys.OUTPUTS}/{self.folder}.{self.kind}-{self.number}.json"
+
+    def path(self, name: str) -> str:
+        return f"{keys.OUTPUTS}/{self.folder}/{name}"
+
+
+class ExportReceipt(Struct, frozen=True):
+    files: list[OutputFile]
+    rows: list[tuple[int, OutputRows]] = []
+    """By the source's number, because a receipt outlives a change of its name."""
+    sound_at: str = ""
+    """A digest of the files and their stamps, from when they last passed validation."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [file.path for file in self.files]
+
+
+def size_of(segments: list[Segment]) -> int:
+    return sum(segment.size for segment in segments)
+
+
+def all_stretches(run: Run, segments: list[Segment], advance: Advance) -> Iterator[Stretch]:
+    for segment in segments:
+        with about_source(run.blend.sources[segment.source].name):
+            for stretch in stretches(run, segment):
+                yield stretch
+                # Keeps the run's claims alive, and lets the job be stopped.
+                advance(0)
+        advance(segment.size)
+
+
+class HashedFile(Sink):
+    """A file of an output, which is hashed as it is written."""
+
+    def __init__(self, files: ExitStack, store: Store, described: OutputFile) -> None:
+        super().__init__(files.enter_context(store.writer(described.path)))
+        self._described, self._hasher = described, hashlib.sha256()
+        self.documents = self.tokens = self.packs = 0
+
+    def write(self, data: Bytes) -> int:  # type: ignore[override]
+        self._hasher.update(data)
+        return super().write(data)
+
+    def record(self) -> OutputFile:
+        counts = {"documents": self.documents, "tokens": self.tokens, "packs": self.packs}
+        return msgspec.structs.replace(
+            self._described, sha256=self._hasher.hexdigest(), size=self.tell(), **counts
+        )
+
+
+class OutputFiles(ExitStack):
+    """Opens each file at its first use, so that none is empty. They appear when the block ends."""
+
+    def __init__(self, store: Store, export: Export, output: str) -> None:
+        super().__init__()
+        self._store, self._export, self._output = store, export, output
+        self._files: dict[str, HashedFile] = {}
+
+    def get(self, name: str, split: str = "") -> HashedFile:
+        if name not in self._files:
+            described = OutputFile(self._output, split, self._export.path(name), "", 0)
+            self._files[name] = HashedFile(self, self._store, described)
+        return self._files[name]
+
+    def records(self) -> list[OutputFile]:
+        return [self._files[name].record() for name in sorted(self._files)]

@@ -1,0 +1,47 @@
+"""Plans, writes and checks the exports of every output."""
+
+from collections.abc import Callable
+from functools import partial
+
+from cuvee.quality.outputs import check_file
+from cuvee.spec.blend import Blend
+from cuvee.steps.outputs import jsonl, masks, packed
+from cuvee.steps.outputs.export import Export, ExportReceipt
+from cuvee.steps.run import Run, open_run
+from cuvee.steps.segments import Segment
+from cuvee.steps.soundness import problems_of, write_unless_sound
+from cuvee.steps.tickets import Advance, Job, Ticket, quietly
+
+_WRITERS: dict[str, Callable[[Run, Export, Advance], ExportReceipt]] = {
+    "jsonl": jsonl.write,
+    "masks": masks.write,
+    "parquet": packed.write,
+    "npy": packed.write,
+}
+
+
+def plan_exports(blend: Blend, segments: list[Segment]) -> list[Export]:
+    return [one for output in (jsonl, masks, packed) for one in output.plan(blend, segments)]
+
+
+def export_jobs(ticket: Ticket, work: Callable[[Run, Export, Advance], object]) -> list[Job]:
+    run = open_run(ticket)
+    return [
+        Job(partial(work, run, one), one.size, subject=f"the {one.kind} output")
+        for one in run.load(f"exports-{ticket.batch}", list[Export])
+    ]
+
+
+def write_export(run: Run, export: Export, advance: Advance) -> None:
+    check = partial(export_problems, run, export.receipt_key)
+    write = partial(_WRITERS[export.kind], run, export, advance)
+    write_unless_sound(run.store, export.receipt_key, check, write)
+
+
+def export_problems(run: Run, receipt_key: str, advance: Advance = quietly) -> list[str]:
+    def check(receipt: ExportReceipt) -> list[str]:
+        limits = (run.blend.outputs, run.resolved.tokenizer)
+        found = (check_file(run.store, file, *limits, advance) for file in receipt.files)
+        return [problem for problems in found for problem in problems]
+
+    return problems_of(run.store, receipt_key, ExportReceipt, check)

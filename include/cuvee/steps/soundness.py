@@ -1,0 +1,43 @@
+"""Files that passed their checks, and have not been written since, are not read or made again."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from cuvee.spec.identity import digest
+from cuvee.steps.outputs.export import ExportReceipt
+from cuvee.steps.segments import SegmentReceipt
+from cuvee.store import Store
+
+R = TypeVar("R", SegmentReceipt, ExportReceipt)
+log = logging.getLogger(__name__)
+
+
+def problems_of(
+    store: Store, key: str, kind: type[R], check: Callable[[R], list[str]]
+) -> list[str]:
+    """What is wrong with the files that the receipt at `key` vouches for."""
+    receipt = store.cached(key, kind)
+    if receipt is None:
+        return [f"{key} is missing or damaged"]
+    stamps = [stat.stamp if (stat := store.stat(path)) else "" for path in receipt.paths]
+    state = digest(replace(receipt, sound_at=""), stamps)
+    if state == receipt.sound_at:
+        return []
+    problems = check(receipt)
+    if not problems:
+        store.save(key, replace(receipt, sound_at=state))
+    return problems
+
+
+def write_unless_sound(
+    store: Store, key: str, check: Callable[[], list[str]], write: Callable[[], R]
+) -> None:
+    if store.stat(key):
+        problems = check()
+        if not problems:
+            return
+        log.warning("%s; writing it again", problems[0])
+    store.save(key, write())

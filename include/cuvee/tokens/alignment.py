@@ -1,0 +1,92 @@
+"""Finds the tokens that cover stretches of a text. fastokens reports no offsets."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate, chain, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cuvee.spec.reasons import Dropped, RowError
+from cuvee.tokens.masks import Span
+from cuvee.tokens.reference import Reference
+
+_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+# Byte-level vocabularies write each invisible byte as a character from 256 up.
+_TO_BYTES = dict(enumerate(sorted(set(range(256)) - set(_VISIBLE)), start=256))
+_ONE_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+class Aligner:
+    def __init__(self, reference: Reference, vocab_size: int) -> None:
+        self._backend, self._vocab_size = reference.backend, vocab_size
+
+    def token_spans(
+        self,
+        ids: NDArray[np.uint32],
+        lengths: NDArray[np.int64],
+        texts: list[str],
+        spans: dict[int, list[Span]],
+    ) -> Iterator[tuple[int, list[Span] | RowError]]:
+        """For each row in `spans`, the tokens that overlap each one.
+
+        Where the tokens' own bytes spell the text, that proves their places. Otherwise, as after
+        normalisation, the reference is asked.
+        """
+        places, spelled = self._spelling(ids)
+        firsts = [0, *np.cumsum(lengths).tolist()]
+        for row, stretches in spans.items():
+            text, edges = texts[row], list(chain.from_iterable(stretches))
+            own = places[firsts[row] : firsts[row + 1] + 1]
+            if spelled[own[0] : own[-1]] == text.encode():
+                starts, ends = own[:-1], own[1:]
+                edges = [own[0] + edge for edge in _in_bytes(text, edges)]
+            elif self._backend is None:
+                yield row, RowError(Dropped.MASK_UNDERIVABLE, "the tokenizer reports no offsets")
+                continue
+            else:
+                offsets = self._backend.encode(text, add_special_tokens=False).offsets
+                starts, ends = np.array(offsets, np.int64).reshape(-1, 2).T
+            found = ends.searchsorted(edges[::2], "right"), starts.searchsorted(edges[1::2])
+            yield row, list(zip(found[0].tolist(), found[1].tolist(), strict=True))
+
+    def _spelling(self, ids: NDArray[np.uint32]) -> tuple[NDArray[np.int64], bytes]:
+        import pyarrow as pa
+
+        taken = self._bytes.take(
+            pa.Array.from_buffers(pa.uint32(), len(ids), [None, pa.py_buffer(ids)])
+        )
+        _, places, data = taken.buffers()
+        return np.frombuffer(places, np.int64, len(ids) + 1), data.to_pybytes()
+
+    @cached_property
+    def _bytes(self) -> Any:
+        """Each id's bytes, as far as they can be guessed."""
+        import pyarrow as pa
+
+        pieces = [b""] * self._vocab_size
+        if self._backend is not None:
+            is_byte_level = "ByteLevel" in repr(self._backend.decoder)
+            for token, number in self._backend.get_vocab(with_added_tokens=False).items():
+                pieces[number] = _token_bytes(token, is_byte_level)
+            for number, added in self._backend.get_added_tokens_decoder().items():
+                pieces[number] = added.content.encode()
+        places = np.cumsum([0, *map(len, pieces)], dtype=np.int64)
+        buffers = [None, pa.py_buffer(places), pa.py_buffer(b"".join(pieces))]
+        return pa.Array.from_buffers(pa.large_binary(), len(pieces), buffers)
+
+
+def _token_bytes(token: str, is_byte_level: bool) -> bytes:
+    if is_byte_level:
+        return token.translate(_TO_BYTES).encode("latin-1", errors="replace")
+    if byte := _ONE_BYTE.fullmatch(token):
+        return bytes.fromhex(byte[1])
+    return token.replace("\u2581", " ").encode()
+
+
+def _in_bytes(text: str, edges: list[int]) -> list[int]:
+    if text.isascii():
+        return edges
+    return list(accumulate(len(text[start:end].encode()) for start, end in pairwise([0, *edges])))
