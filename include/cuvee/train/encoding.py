@@ -1,0 +1,215 @@
+"""A line of JSONL as ids and a shifted mask."""
+
+import json
+import logging
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator
+
+from cuvee.sources.rows import RowBatch
+from cuvee.spec.errors import TrainingError
+from cuvee.spec.fields import Section
+from cuvee.spec.reasons import Dropped, RowError
+from cuvee.spec.recipe import ALGORITHM, Masks, Recipe
+from cuvee.tokens.documents import tokenize
+from cuvee.tokens.engine import GuardedEncoder
+from cuvee.tokens.snapshot import Snapshot
+from cuvee.tokens.tokenizer import Tokenizer
+from cuvee.train.rows import Lines
+
+log = logging.getLogger(__name__)
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_TURN_COLUMNS = ("messages", "conversations")
+
+
+class DatasetOptions(Section):
+    """NeMo's `dataset_kwargs`."""
+
+    prompt_template: str = "{input} {output}"
+    label_key: str = "output"
+    truncation_field: Annotated[
+        tuple[str, ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)
+    ] = ("input",)
+    truncation_method: Literal["left", "right"] = "right"
+    add_bos: bool = False
+    add_eos: bool = True
+    answer_only_loss: bool = True
+    pad_to_max_length: bool = False
+    get_attention_mask_from_fusion: bool = False
+    # A row with `messages` is a conversation whatever these say.
+    chat: bool = False
+    use_hf_tokenizer_chat_template: bool = True
+    reasoning_content: Literal["inline", "strip", "native"] = "inline"
+    train_on_reasoning: bool = True
+
+
+@dataclass(frozen=True)
+class Example:
+    ids: NDArray[Any]
+    mask: NDArray[np.uint8]
+    """Shifted: whether the next id is trained."""
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    snapshot: Snapshot
+    options: DatasetOptions
+    longest: int
+
+    def __post_init__(self) -> None:
+        if not self.options.prompt_template.endswith(f"{{{self.options.label_key}}}"):
+            message = f"`prompt_template` does not end with `{{{self.options.label_key}}}`"
+            raise TrainingError(message, "put the answer last, and name it in `label_key`")
+
+    def __call__(self, row: dict[str, Any]) -> Example:
+        """Raises `RowError` for a row that cannot be trained on."""
+        used: tuple[str, ...]
+        if self.options.chat or any(row.get(name) for name in _TURN_COLUMNS):
+            (ids, mask), used = self._as_built(row, "messages"), (*_TURN_COLUMNS, "tools")
+        elif "text" in row and self.options.label_key not in row:
+            (ids, mask), used = self._as_built(row, "text"), ("text",)
+        else:
+            used = tuple(_PLACEHOLDER.findall(self.options.prompt_template))
+            ids, mask = self._prompt_and_answer(row)
+        if not self.options.answer_only_loss:
+            mask = (np.arange(len(ids)) < len(ids) - 1).astype(np.uint8)
+        if not mask.any():
+            raise RowError(Dropped.MASK_EMPTY)
+        return Example(ids, mask, {key: value for key, value in row.items() if key not in used})
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.snapshot)
+
+    @cached_property
+    def _guard(self) -> GuardedEncoder:
+        return GuardedEncoder(self._tokenizer.engine, self._tokenizer.engine.why_slow)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Engines cannot be pickled, so a spawned worker loads its own."""
+        return {name: value for name, value in self.__dict__.items() if name[0] != "_"}
+
+    def _as_built(self, row: dict[str, Any], field: str) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+        """Through the code that builds releases, so that both give the same ids and masks."""
+        recipe = Recipe(
+            tokenizer="",
+            content_field=field,
+            append_eod=self.options.add_eos and field == "text",
+            strip_newlines=False,
+            reasoning_content=self.options.reasoning_content,
+            max_sequence_length=self.longest - (self.options.add_eos and field == "text"),
+            max_record_size=0,
+            algorithm=ALGORITHM,
+            long_conversations="cut",
+            masks=Masks(self.options.train_on_reasoning),
+        )
+        place = np.zeros(1, np.int64)
+        batch = RowBatch(place, place, 0, lambda name: [row.get(name)], {}, str, 0)
+        documents = tokenize(batch, recipe, self._tokenizer, self._guard)
+        if documents.masks is None or documents.dropped:
+            raise documents.dropped[0]
+        return documents.ids, documents.masks
+
+    def _prompt_and_answer(self, row: dict[str, Any]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+        options, pieces, space = self.options, list[tuple[str, list[int]]](), ""
+        # Literal text and column names, in turn.
+        for at, part in enumerate(_PLACEHOLDER.split(options.prompt_template)[:-1]):
+            if at % 2:
+                if type(row.get(part)) not in (str, int, float):
+                    raise RowError(Dropped.MISSING_FIELD, f"it has no text in `{part}`")
+                pieces.append((part, self._encode(space + str(row[part]).strip(" "))))
+            else:
+                space = " " if part.endswith(" ") and self._is_space_sensitive else ""
+                text = part.removesuffix(space) if self._is_space_sensitive else part.rstrip(" ")
+                pieces.append(("", self._encode(text)))
+        before, after = self._frame
+        excess = len(before) + sum(len(ids) for _, ids in pieces) + len(after) - self.longest
+        for name in (*options.truncation_field, options.label_key):
+            for ids in (ids for own, ids in pieces if own == name):
+                cut = min(max(excess, 0), len(ids))
+                del ids[
+                    slice(cut)
+                    if options.truncation_method == "left"
+                    else slice(len(ids) - cut, None)
+                ]
+                excess -= cut
+        if excess > 0 or not pieces[-1][1]:
+            raise RowError(Dropped.TOO_LONG if excess >= 0 else Dropped.EMPTY, "no answer is left")
+        context = [*before, *(number for _, ids in pieces[:-1] for number in ids)]
+        whole = np.array([*context, *pieces[-1][1], *after])
+        mask = np.zeros(len(whole), np.uint8)
+        mask[max(len(context) - 1, 0) : -1] = 1
+        return whole, mask
+
+    def _encode(self, text: str) -> list[int]:
+        ids: list[int] = self._guard.encode([text], False)[0].tolist() if text else []
+        return ids
+
+    @cached_property
+    def _is_space_sensitive(self) -> bool:
+        return self._encode("x y") != self._encode("x") + self._encode("y")
+
+    @cached_property
+    def _frame(self) -> tuple[list[int], list[int]]:
+        bos, eos = self.snapshot.named_tokens.get("bos_token"), self.snapshot.eod_id
+        if (self.options.add_bos and bos is None) or (self.options.add_eos and eos is None):
+            message = "the tokenizer lacks the token that `add_bos` or `add_eos` asks for"
+            raise TrainingError(message, "turn that off in `dataset_kwargs`")
+        return self._encode(bos or "")[-1:] * self.options.add_bos, [
+            eos or 0
+        ] * self.options.add_eos
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A split's rows, encoded when they are asked for."""
+
+    lines: Lines
+    encode: Encoder
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, number: int) -> Example:
+        try:
+            return self.strictly(number)
+        except RowError as error:
+            # Its place stays, so that every rank's order does, but nothing of it is trained.
+            log.warning(
+                "%s is not trained on: %s %s", self.place(number), error.reason, error.detail
+            )
+            ids = np.full(2, self.encode.snapshot.eod_id or 0)
+            return Example(ids, np.zeros(2, np.uint8), {"dropped": error.reason})
+
+    def strictly(self, number: int) -> Example:
+        try:
+            row = json.loads(self.lines[number])
+            if isinstance(row, dict):
+                return self.encode(row)
+        except UnicodeError:
+            raise RowError(Dropped.INVALID_UNICODE) from None
+        except json.JSONDecodeError as error:
+            raise RowError(Dropped.INVALID_JSON, error.msg) from None
+        raise RowError(Dropped.INVALID_JSON, "not a JSON object")
+
+    def place(self, number: int) -> str:
+        return f"{self.lines.path}, offset {self.lines.starts[number]}"
+
+    def require_usable(self) -> None:
+        """Fail now if most of a spread of rows cannot be used."""
+        numbers, failures = range(0, len(self), max(len(self) // 32, 1)), []
+        for number in numbers:
+            try:
+                self.strictly(number)
+            except RowError as error:
+                failures.append(f"{self.place(number)}: {error.reason} {error.detail}".strip())
+        if 2 * len(failures) > len(numbers):
+            message = f"{len(failures)} of {len(numbers)} rows tried cannot be used; {failures[0]}"
+            raise TrainingError(message, "check `dataset_kwargs` and `seq_length` against the rows")

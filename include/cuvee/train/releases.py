@@ -1,0 +1,63 @@
+"""Brings a release to the trainer's disk, and holds a tokenizer to it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from cuvee.releases.catalog import Release, find_release, open_release
+from cuvee.releases.pulling import pull
+from cuvee.spec.errors import TokenizerError
+from cuvee.spec.identity import digest
+from cuvee.spec.loading import store_uri
+from cuvee.store import open_store
+from cuvee.tokens.reference import load_reference
+from cuvee.tokens.snapshot import Snapshot
+
+
+def cache_folder(name: str) -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("CUVEE_CACHE") or home / "cuvee").absolute() / name
+
+
+def local_release(reference: str, store: str | Path | None) -> Release:
+    """One on S3 is pulled first, because shuffled reads from there are very slow."""
+    release = open_release(open_store(store_uri(str(store or ""))), reference)
+    if "://" not in release.store.root:
+        return release
+    folder = str(cache_folder("releases") / digest(release.store.root))
+    manifest, copy = release.manifest, open_store(folder)
+    # A pull writes the manifest last, so a copy that has one is whole.
+    pull(release, folder, 4, unless=lambda: find_release(copy, manifest.blend, manifest.release))
+    return open_release(copy, release.reference)
+
+
+def hugging_face(tokenizer: Any) -> Any:
+    """From a name, a folder, NeMo's wrapper or the tokenizer itself."""
+    if isinstance(tokenizer, str | Path):
+        from transformers import AutoTokenizer
+
+        return AutoTokenizer.from_pretrained(str(tokenizer), trust_remote_code=False)
+    if hasattr(tokenizer, "get_vocab"):
+        return tokenizer
+    if hasattr(getattr(tokenizer, "tokenizer", None), "get_vocab"):
+        return tokenizer.tokenizer
+    hint = "give a Hub id, a folder, or what `AutoTokenizer.from_pretrained` returns"
+    raise TokenizerError(f"{type(tokenizer).__name__} is not a Hugging Face tokenizer", hint)
+
+
+def require_same_tokenizer(release: Release, snapshot: Snapshot, given: Any) -> None:
+    tokenizer, reference = hugging_face(given), load_reference(snapshot)
+    vocabulary = tokenizer.get_vocab()
+    if reference.backend is None:
+        same = max(vocabulary.values()) + 1 >= snapshot.vocab_size
+    else:
+        # A trainer may add tokens of its own, such as one for padding.
+        same = reference.backend.get_vocab().items() <= vocabulary.items()
+    probe = "The 12345 quick foxes,\n\tnaïve or not."
+    if same and reference.encode(probe, False) == tokenizer.encode(probe, add_special_tokens=False):
+        return
+    raise TokenizerError(
+        f"the tokenizer ({tokenizer.name_or_path}) is not the one that {release.reference} was "
+        f"built with ({release.tokenizer.name})",
+        "use the release's tokenizer, or build the blend with this one",
+    )
