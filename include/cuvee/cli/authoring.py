@@ -91,7 +91,8 @@ def plan(
     if as_json:
         say_json({"blend": run.blend.name, "sources": sources})
         return
-    header = ("source", "files", "to fetch", "cached", "to build", "~tokens", "requested", "~share")
+    amount = "~tokens" if all(one.is_tokenized for one in run.resolved.recipes) else "~size"
+    header = ("source", "files", "to fetch", "cached", "to build", amount, "requested", "~share")
     rows = [
         (
             source.name,
@@ -108,7 +109,7 @@ def plan(
     ]
     say_table((*header, "~epochs"), rows)
     reasons = [f"{s.name}: {'; '.join(s.why_not_cached)}" for s in sources if s.why_not_cached]
-    say("\n".join(["", "Not cached:", *reasons]) if reasons else "\nNothing needs tokenizing.")
+    say("\n".join(["", "Not cached:", *reasons]) if reasons else "\nEvery part is cached.")
 
 
 def preview(
@@ -141,7 +142,9 @@ def preview(
         dropped = sum(found.dropped.values())
         say(f"== {found.source}: {dropped:,} of the {found.rows_read:,} rows read were dropped")
         for shown in found.documents:
-            facts = [place(shown.file, shown.offset, shown.line), f"{shown.tokens:,} tokens"]
+            facts = [place(shown.file, shown.offset, shown.line), f"{shown.tokens:,} tokens"][
+                : 1 + bool(shown.tokens)
+            ]
             say(f"\n-- {'; '.join(facts + shown.changed)}\n{shortened(shown.text)}")
         for row in found.rejected:
             say(

@@ -144,7 +144,7 @@ def user_name() -> str:
 
 
 def _report(result: Result, as_json: bool) -> None:
-    from cuvee.cli.summary import say_release
+    from cuvee.cli.summary import say_release, with_engine
     from cuvee.releases.catalog import open_release
     from cuvee.store import open_store
 
@@ -156,7 +156,7 @@ def _report(result: Result, as_json: bool) -> None:
         return
     work = f"{result.parts.built:,} parts built and {result.parts.reused:,} reused"
     release = open_release(open_store(result.store), f"{result.blend}@{result.release}")
-    say_release(release, [f"{work}, with {result.engine}. {_LATEST[result.latest]}"])
+    say_release(release, [f"{work}{with_engine(result.engine)}. {_LATEST[result.latest]}"])
 
 
 COMMANDS = (build, run, up)

@@ -19,7 +19,7 @@ def inspect(release: Reference, store: StoreUri = None, as_json: AsJson = False)
     """Show what a release holds, and how to train on it."""
     import msgspec
 
-    from cuvee.cli.summary import say_release
+    from cuvee.cli.summary import say_release, with_engine
     from cuvee.formats.data_args import megatron_arguments
     from cuvee.releases.funnel import funnel
 
@@ -38,9 +38,12 @@ def inspect(release: Reference, store: StoreUri = None, as_json: AsJson = False)
         return
     warn(report.findings("warning"))
     passed = sum(check.passed for check in report.checks)
+    tokenizer = manifest.tokenizer
     details = [
-        f"built {facts.built_at[:19]} UTC by {facts.built_by}, with {facts.engine}",
-        f"tokenizer {manifest.tokenizer.name}, {manifest.tokenizer.vocab_size:,} ids",
+        f"built {facts.built_at[:19]} UTC by {facts.built_by}{with_engine(facts.engine)}",
+        f"tokenizer {tokenizer.name}, {tokenizer.vocab_size:,} ids"
+        if tokenizer
+        else "no tokenizer",
         f"{passed} checks passed, {len(report.checks) - passed} warned",
     ]
     details += [
@@ -137,7 +140,8 @@ def verify(
     if verdict.problems:
         raise QualityError("\n  ".join([f"{verdict.subject} is damaged:", *verdict.problems]), hint)
     if not as_json:
-        counts = f"{verdict.documents:,} documents and {verdict.tokens:,} tokens"
+        counts = f"{verdict.documents:,} documents"
+        counts += f" and {verdict.tokens:,} tokens" if verdict.tokens else ""
         say(f"{verdict.subject} is sound: {counts} in {verdict.shards:,} shards")
 
 
@@ -149,7 +153,7 @@ def pull(
     as_json: AsJson = False,
 ) -> None:
     """Copy a release to this machine's disk."""
-    from cuvee.cli.summary import say_arguments
+    from cuvee.cli.summary import say_usage
     from cuvee.releases import pulling
     from cuvee.spec.loading import absolute
     from cuvee.spec.units import format_size
@@ -164,7 +168,7 @@ def pull(
         say_json(pulled)
         return
     say(f"{pulled.release} is in {pulled.folder}; copied {format_size(pulled.bytes_copied)}")
-    say_arguments(found.manifest, f"{pulled.folder}/{found.unit}")
+    say_usage(opened(found.reference, pulled.folder))
 
 
 def opened_store(store: str | None) -> Store:

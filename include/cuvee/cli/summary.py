@@ -1,8 +1,11 @@
 """Prints a release for a person: what is in it, and how to train on it."""
 
-from cuvee.formats.data_args import argument_file_name, megatron_arguments
+from posixpath import dirname
+from textwrap import indent
+
 from cuvee.releases.catalog import Release
 from cuvee.releases.funnel import funnel
+from cuvee.releases.usage import usages
 from cuvee.spec.manifest import Manifest, SourceEntry
 from cuvee.terminal.output import say, say_table
 
@@ -14,7 +17,7 @@ def say_contents(manifest: Manifest) -> None:
             source.name,
             *(f"{count:,}" for count in _counts(source)),
             f"{manifest.requested_share(source):.1%}",
-            f"{source.tokens / manifest.tokens:.1%}",
+            f"{manifest.achieved_share(source):.1%}",
             f"{manifest.epochs(source):.2f}",
         )
         for source in manifest.sources
@@ -26,12 +29,13 @@ def say_contents(manifest: Manifest) -> None:
         say("\n" + "\n".join(remarks))
 
 
-def say_arguments(manifest: Manifest, folder: str) -> None:
-    say()
-    if folder.startswith("s3://"):
-        say(f"Copy {folder}/{argument_file_name(manifest)} to the trainer.")
-    say("Give Megatron:")
-    say(" \\\n".join(f"  {argument}" for argument in megatron_arguments(manifest, folder)))
+def with_engine(engine: str) -> str:
+    return "" if engine == "none" else f", with {engine}"
+
+
+def say_usage(release: Release) -> None:
+    for usage in usages(release):
+        say(f"\n{usage.title}:\n{indent(usage.text, '  ')}")
 
 
 def say_release(release: Release, details: list[str], with_funnel: bool = False) -> None:
@@ -39,11 +43,37 @@ def say_release(release: Release, details: list[str], with_funnel: bool = False)
     say_contents(release.manifest)
     if with_funnel:
         _say_funnels(release.manifest)
-    if release.manifest.files:
-        say("\nJSONL, in order:")
-    for file in release.manifest.files:
-        say(f"  {release.store.uri(file.path)}  {file.split}, {file.documents:,} lines")
-    say_arguments(release.manifest, release.folder)
+        _say_datasets(release)
+    _say_packs(release.manifest)
+    say_usage(release)
+
+
+def _say_packs(manifest: Manifest) -> None:
+    if manifest.outputs.packed is None:
+        return
+    rows = [
+        (
+            one.source,
+            *(f"{count:,}" for count in (one.documents, sum(one.omitted.values()), one.truncated)),
+            f"{one.trained_tokens / max(one.tokens, 1):.1%}",
+            f"{manifest.packed_share(one):.1%}",
+        )
+        for one in manifest.rows_in("packed", "train")
+    ]
+    say()
+    say_table(("packed", "documents", "left out", "cut", "trained", "share"), rows)
+    say("{:,} packs, {:.1%} full".format(*manifest.training_packs))
+
+
+def _say_datasets(release: Release) -> None:
+    rows = [
+        (source.name, release.store.uri(dirname(files[0].path)))
+        for source in release.manifest.sources
+        if (files := release.manifest.files_of("energon", "train", source.name))
+    ]
+    if rows:
+        say()
+        say_table(("source", "Energon dataset"), rows, left=2)
 
 
 def _say_funnels(manifest: Manifest) -> None:
@@ -72,8 +102,6 @@ def _counts(source: SourceEntry) -> tuple[int, ...]:
 
 def _remarks(source: SourceEntry) -> list[str]:
     held_out = [
-        f"{sum(shard.documents for shard in shards):,} {split}"
-        for split in ("valid", "test")
-        if (shards := source.shards_of(split))
+        f"{count:,} {split}" for split in ("valid", "test") if (count := source.documents_in(split))
     ]
     return source.rows.remarks() + ([f"held out {', '.join(held_out)}"] if held_out else [])

@@ -73,6 +73,7 @@ def _forward(
     in_tokens: bool,
 ) -> Trace:
     from cuvee.releases import tracing
+    from cuvee.releases.documents import DocumentReader
     from cuvee.spec.errors import StoreError, suggest
 
     sources = release.manifest.sources
@@ -85,7 +86,10 @@ def _forward(
     if name is None and len(sources) > 1:
         raise StoreError("give `--source`", suggest("", [s.name for s in sources], "sources"))
     source = release.source(name or sources[0].name)
-    return tracing.trace(release, source, source.shards_of(split), position, in_tokens)
+    if in_tokens:
+        return tracing.trace(release, source, source.shards_of(split), position, in_tokens)
+    group, row = tracing.find_document(release, source, split, position)
+    return group.trace(row, DocumentReader(release))
 
 
 def _wanted_text(text: str | None, path: Path | None) -> str:
@@ -110,7 +114,12 @@ def _say_trace(found: Trace) -> None:
     say(f"{found.release}, source {found.source}, {found.split} document {found.document:,}")
     say(f"from {origin}" + (f" at {found.revision}" if found.revision else ""))
     say(f"in {place(found.file, found.offset, found.line)}")
-    say("; ".join([f"{found.tokens:,} tokens", *found.changed]) + f"\n\n{found.text}")
+    size = (
+        f"{found.tokens:,} tokens"
+        if found.tokens
+        else f"{found.key or found.shard_document} in {found.shard}"
+    )
+    say("; ".join([size, *found.changed]) + f"\n\n{found.text}")
 
 
 def _say_found(found: Found) -> None:

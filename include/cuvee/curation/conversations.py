@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 from cuvee.curation.sample import Sample
-from cuvee.sources.conversations import parsed
+from cuvee.sources.conversations import function_of, parsed
 from cuvee.spec.curation import ReasoningFormat, ToolCalls, TurnOrder
 from cuvee.spec.reasons import Dropped
 
@@ -54,7 +54,7 @@ def turn_order(_: TurnOrder, sample: Sample) -> str | None:
 
 
 def tool_calls(_: ToolCalls, sample: Sample) -> str | None:
-    schemas = {str(_function(tool).get("name")): _function(tool) for tool in sample.tools or ()}
+    schemas = {str(function_of(tool).get("name")): function_of(tool) for tool in sample.tools or ()}
     calls = results = 0
     for role, turn in zip(_roles(sample), sample.messages, strict=True):
         if role == "tool":
@@ -66,17 +66,13 @@ def tool_calls(_: ToolCalls, sample: Sample) -> str | None:
             return "call_without_result"
         calls, results = len(turn.get("tool_calls", ())), 0
         for call in turn.get("tool_calls", ()) if schemas else ():
-            if problem := _against_schema(_function(call), schemas):
+            if problem := _against_schema(function_of(call), schemas):
                 return problem
     return None
 
 
 def _roles(sample: Sample) -> list[str]:
     return [_SAME_AS.get(role, role) for role in (str(turn["role"]) for turn in sample.messages)]
-
-
-def _function(wrapped: dict[str, Any]) -> dict[str, Any]:
-    return inner if isinstance(inner := wrapped.get("function"), dict) else wrapped
 
 
 def _against_schema(call: dict[str, Any], schemas: dict[Any, dict[str, Any]]) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from cuvee.curation import decontamination, language, plugins
 from cuvee.curation.assets import cached_asset, save_asset
-from cuvee.sources.paths import match_path
+from cuvee.sources.paths import require_local_paths
 from cuvee.sources.places import list_place
 from cuvee.spec.blend import Blend
 from cuvee.spec.curation import Decontaminate, Language, Step
@@ -55,9 +55,7 @@ def check_steps(file: BlendFile) -> None:
         elif step.language and step.language.model and "://" not in step.language.model:
             language.language_filter(step.language, _local_model(file, step.language.model))
         elif step.decontaminate:
-            for location in map(file.locate, step.decontaminate.path):
-                if "://" not in location:
-                    match_path(location, file.store_uri())
+            require_local_paths(map(file.locate, step.decontaminate.path), file.store_uri())
 
 
 def _distinct(blend: Blend) -> Iterator[Step]:

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from cuvee.curation import conditions, conversations, gopher, lengths, redaction, web
+from cuvee.curation import conditions, conversations, gopher, lengths, media, redaction, web
 from cuvee.curation.assets import read_asset
 from cuvee.curation.decontamination import decontaminator
 from cuvee.curation.language import language_filter
@@ -21,10 +22,11 @@ from cuvee.sources.conversations import Conversation
 from cuvee.sources.rows import RowBatch
 from cuvee.sources.shapes import Row
 from cuvee.spec import curation as spec
-from cuvee.spec.reasons import RowError
-from cuvee.spec.recipe import PinnedStep, Recipe
+from cuvee.spec.media import SHAPES
+from cuvee.spec.reasons import ROW_FAULTS, RowError, as_row_error
+from cuvee.spec.recipe import PinnedStep, Recipe, Samples
 from cuvee.store import open_store
-from cuvee.tokens.documents import Documents, tokenize
+from cuvee.tokens.documents import NO_HASH, Curate, Documents, tokenize, untokenized, without_tokens
 from cuvee.tokens.engine import GuardedEncoder
 from cuvee.tokens.tokenizer import Tokenizer
 
@@ -41,8 +43,10 @@ _PLAIN_STEPS: dict[str, Callable[[Any, Sample], str | None]] = {
     "gopher_repetition": gopher.repetition,
     "c4": web.c4,
     "fineweb": web.fineweb,
+    "media": media.within_limits,
     "redact": redaction.redact,
 }
+_TEXT_STEPS = {*_PLAIN_STEPS, "language", "decontaminate"} - {"where", "media", "redact"}
 
 
 @dataclass(frozen=True)
@@ -55,20 +59,31 @@ class Curated:
 
 
 def curate(
-    batch: RowBatch, recipe: Recipe, store: str, tokenizer: Tokenizer, encoder: GuardedEncoder
+    batch: RowBatch,
+    recipe: Recipe,
+    store: str,
+    tokenizer: Tokenizer | None,
+    encoder: GuardedEncoder | None,
 ) -> Curated:
-    if not (recipe.curation or recipe.minhash or recipe.records):
-        return Curated(tokenize(batch, recipe, tokenizer, encoder))
+    def make(column: Row, content: str | Conversation) -> Sample:
+        return Sample(content, column, tokenizer, encoder, recipe.reasoning_content)
+
+    def documents_of(visit: Curate | None) -> Documents:
+        if tokenizer and encoder:
+            return tokenize(batch, recipe, tokenizer, encoder, visit)
+        return untokenized(batch, recipe, visit)
+
     checks, count = _checks(store, recipe.curation), len(batch)
+    if recipe.samples:
+        return _curate_samples(batch, recipe.samples, make, checks)
+    if not (recipe.curation or recipe.minhash or recipe.records):
+        return Curated(documents_of(None))
     bands = np.zeros((count, recipe.minhash.bands if recipe.minhash else 0), "<u8")
     records, difficulty, thinks = [b""] * count, np.zeros(count, np.int32), np.zeros(count, bool)
 
     def visit(row: int, content: str | Conversation, column: Row) -> tuple[Any, set[str]]:
-        sample = Sample(content, column, tokenizer, encoder, recipe.reasoning_content)
-        for sample.step, check in checks:
-            if verdict := check(sample):
-                reason, _, detail = verdict.partition(": ")
-                raise RowError(reason_label(sample.step, reason), detail)
+        sample = make(column, content)
+        _run_steps(checks, sample)
         if recipe.minhash:
             bands[row] = band_hashes(sample.text, recipe.minhash)
         if recipe.records:
@@ -77,13 +92,50 @@ def curate(
                 difficulty[row], thinks[row] = sample.completion_tokens, sample.shows_reasoning
         return sample.content, sample.changes
 
-    documents = tokenize(batch, recipe, tokenizer, encoder, visit)
+    documents = documents_of(visit)
     for row in documents.dropped:
         records[row] = b""
     columns: dict[str, NDArray[Any]] = {f"band{n}": band for n, band in enumerate(bands.T)}
     if recipe.records and recipe.records.ranked:
         columns |= {"difficulty": difficulty, "thinks": thinks}
     return Curated(documents, columns, {"jsonl": records} if recipe.records else {})
+
+
+def _curate_samples(
+    batch: RowBatch,
+    recipe: Samples,
+    make: Callable[[Row, str], Sample],
+    checks: list[tuple[str, Check]],
+) -> Curated:
+    if SHAPES[recipe.sample_type].text not in dict(recipe.fields):
+        # A blend's steps on text would find an empty one, and drop every sample.
+        checks = [(name, check) for name, check in checks if name not in _TEXT_STEPS]
+    column, count = cache(batch.column), len(batch)
+    hashes, contents, payloads = [NO_HASH] * count, [b""] * count, [b""] * count
+    dropped, changed = dict(batch.errors), dict[int, set[str]]()
+
+    def value(name: str) -> Any:
+        return column(name)[row]
+
+    for row in (row for row in range(count) if row not in batch.errors):
+        try:
+            hashes[row], (key, parts), changes = media.sample_of(
+                value, recipe, partial(make, value), partial(_run_steps, checks)
+            )
+            contents[row] = msgspec.json.encode([key, [(n, len(d)) for n, d in parts.items()]])
+            payloads[row] = b"".join(parts.values())
+            changed |= {row: changes} if changes else {}
+        except ROW_FAULTS as error:
+            dropped[row] = as_row_error(error)
+    documents = without_tokens(np.zeros(count, np.bool_), hashes, dropped, changed)
+    return Curated(documents, {}, {"contents": contents, "media": payloads})
+
+
+def _run_steps(checks: list[tuple[str, Check]], sample: Sample) -> None:
+    for sample.step, check in checks:
+        if verdict := check(sample):
+            reason, _, detail = verdict.partition(": ")
+            raise RowError(reason_label(sample.step, reason), detail)
 
 
 @lru_cache(maxsize=4)

@@ -20,7 +20,11 @@ def record_of(sample: Sample, columns: tuple[str, ...], content_field: str) -> b
         name: made[name] if name in made else _value(sample, name) for name in columns or content
     }
     sample.changes.update(null_label(name) for name, value in record.items() if value is None)
-    return msgspec.json.encode(record, enc_hook=_as_text) + b"\n"
+    return as_json(record) + b"\n"
+
+
+def as_json(record: dict[str, Any]) -> bytes:
+    return msgspec.json.encode(record, enc_hook=_as_text)
 
 
 def null_label(column: str) -> str:

@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
+from cuvee.curation.decoding import Medium
 from cuvee.curation.words import split_words
-from cuvee.sources.conversations import Conversation, Message, with_reasoning
+from cuvee.sources.conversations import Conversation, Message, function_of, with_reasoning
 from cuvee.spec.blend import ReasoningMode
+from cuvee.spec.errors import BlendError
 from cuvee.spec.fields import slug
 from cuvee.spec.recipe import REASONING_COLUMN
 from cuvee.tokens.engine import GuardedEncoder
 from cuvee.tokens.tokenizer import Tokenizer
 
+T = TypeVar("T")
 Edit = Callable[[str], str]
 _LABELS = {"on": True, "true": True, "yes": True, "off": False, "false": False, "no": False}
 _DERIVED = ("text", "templated", "words", "completion_tokens")
@@ -23,11 +26,13 @@ class Sample:
     content: str | Conversation
     column: Callable[[str], Any]
     """A value of the source's row, or None. A step must declare the columns that it reads."""
-    _tokenizer: Tokenizer
-    _encoder: GuardedEncoder
+    _tokenizer: Tokenizer | None
+    _encoder: GuardedEncoder | None
     _mode: ReasoningMode
     step: str = ""
     changes: set[str] = field(default_factory=set)
+    medium: Medium | None = None
+    """What is known of its image, audio or video. The content is then its caption or question."""
 
     @property
     def messages(self) -> list[Message]:
@@ -71,7 +76,7 @@ class Sample:
         if isinstance(self.content, str):
             return self.count_tokens(self.content, True)
         answer = with_reasoning([self.messages[self.last_answer]], self._mode)
-        return self.count_tokens(self._tokenizer.render(answer, None), True)
+        return self.count_tokens(_needed(self._tokenizer).render(answer, None), True)
 
     @property
     def thinks(self) -> bool:
@@ -94,10 +99,11 @@ class Sample:
         return str(with_reasoning([self.messages[self.last_answer]], "inline")[0]["content"])
 
     def render(self, messages: list[Message], prompt: bool = False) -> str:
-        return self._tokenizer.render(with_reasoning(messages, self._mode), self.tools, prompt)
+        prepared = with_reasoning(messages, self._mode)
+        return _needed(self._tokenizer).render(prepared, self.tools, prompt)
 
     def count_tokens(self, text: str, special_tokens: bool) -> int:
-        return int(self._encoder.encode([text], special_tokens)[1][0])
+        return int(_needed(self._encoder).encode([text], special_tokens)[1][0])
 
     def rewrite(self, edit: Edit, reason: str) -> None:
         """Edit the text, or all within a conversation and its tools. Counts if it differs."""
@@ -114,12 +120,18 @@ class Sample:
                 self.__dict__.pop(name, None)
 
 
+def _needed(tool: T | None) -> T:
+    if tool is None:
+        raise BlendError("a step or a column needs a tokenizer", "give the blend a `tokenizer`")
+    return tool
+
+
 def reason_label(step: str, reason: str) -> str:
     return f"{step}.{slug(reason) or 'other'}"
 
 
 def said(turn: Message) -> str:
-    functions = [call.get("function") or call for call in turn.get("tool_calls", ())]
+    functions = map(function_of, turn.get("tool_calls", ()))
     calls = strings_in([[function["name"], function.get("arguments")] for function in functions])
     return "\n".join(filter(None, (turn.get("reasoning_content"), turn["content"], *calls)))
 

@@ -59,7 +59,9 @@ def argument_file_name(manifest: Manifest) -> str:
 
 
 def megatron_arguments(manifest: Manifest, folder: str) -> list[str]:
-    """One flag a line, for the release whose files lie in `folder`."""
+    """One flag a line, for the release whose files lie in `folder`. None without shards."""
+    if manifest.tokenizer is None or not manifest.tokens:
+        return []
     name = argument_file_name(manifest)
     on_s3 = folder.startswith("s3://")
     # Megatron reads shards from S3, but not the file that lists them.

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -107,8 +107,14 @@ def splits_of(rows: pa.Table, holdout: Holdout) -> NDArray[np.int8]:
         place = (hash_words(rows)[:, 0] >> 11) / 2**53
         splits[place < holdout.valid] = 1
         splits[place >= 1 - holdout.test] = 2
-    splits[numbers(rows, "tokens") == 0] = -1
+    splits[~kept(rows)] = -1
     return splits
+
+
+def kept(rows: pa.Table) -> NDArray[np.bool_]:
+    return np.from_dlpack(rows["dropped"].combine_chunks().is_null().cast(pa.uint8())).view(
+        np.bool_
+    )
 
 
 def published_splits(rows: pa.Table) -> NDArray[np.int8]:
@@ -198,19 +204,36 @@ def read_groups(data: bytes) -> Iterator[pa.Table]:
     return (file.read_row_group(i, use_threads=False) for i in range(file.num_row_groups))
 
 
-def read_published(store: Store, key: str) -> Iterator[pa.Table]:
-    """A release's ledger, a row group at a time, read by range."""
-    try:
-        source = BlobReader(StoredBlob(store, key))
-        file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
-        require_format(int((file.schema_arrow.metadata or {})[_FORMAT_KEY]), FORMAT, store.uri(key))
-        for group in range(file.num_row_groups):
-            rows = file.read_row_group(group, use_threads=False)
+class PublishedLedger:
+    """A release's ledger, read by range."""
+
+    def __init__(self, store: Store, key: str) -> None:
+        self._uri = store.uri(key)
+        with self._explained():
+            source = BlobReader(StoredBlob(store, key))
+            self._file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
+            stated = (self._file.schema_arrow.metadata or {})[_FORMAT_KEY]
+            require_format(int(stated), FORMAT, self._uri)
+        self.groups = range(self._file.num_row_groups)
+
+    def read(self, group: int, columns: list[str] | None = None) -> pa.Table:
+        with self._explained():
+            rows = self._file.read_row_group(group, columns, use_threads=False)
             rows.validate(full=True)
-            yield rows.select(published_schema(_has_matches(rows)).names)
-    except (pa.ArrowException, OSError, ValueError, LookupError) as error:
-        message = f"{store.uri(key)} is damaged: {str(error).strip()}"
-        raise StoreError(message, "building the blend again restores it") from None
+            return rows.select(columns or published_schema(_has_matches(rows)).names)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, ValueError, LookupError) as error:
+            message = f"{self._uri} is damaged: {str(error).strip()}"
+            raise StoreError(message, "building the blend again restores it") from None
+
+
+def read_published(store: Store, key: str) -> Iterator[pa.Table]:
+    ledger = PublishedLedger(store, key)
+    return map(ledger.read, ledger.groups)
 
 
 class LedgerDigest:

@@ -26,7 +26,8 @@ def same_blend(before: Manifest, after: Manifest, last_locations: str) -> bool:
 
     def wishes(manifest: Manifest) -> Any:
         return manifest.settings, [
-            (s.name, s.weight, s.max_samples, _as_written(s.recipe)) for s in manifest.sources
+            (s.name, s.weight, s.max_samples, s.blending, _as_written(s.recipe))
+            for s in manifest.sources
         ]
 
     same_places = locations_digest(after) in (locations_digest(before), last_locations)
@@ -54,7 +55,7 @@ def drift_rules(quality: Quality, accepted: bool) -> list[Rule]:
         Rule(
             f"{PREFIX}tokens",
             between("shrink", severity, max_value=quality.max_shrink),
-            f"shrank from {{previous_tokens:,}} to {{tokens:,}} tokens {since}, {shrink}",
+            f"shrank from {{previous_tokens:,}} to {{tokens:,}} {{unit}} {since}, {shrink}",
         ),
         Rule(
             f"{PREFIX}kept_rows",
@@ -71,15 +72,16 @@ def drift_rules(quality: Quality, accepted: bool) -> list[Rule]:
 
 
 def _row(old: SourceEntry, new: SourceEntry, previous: str) -> Row:
-    means = [source.tokens / source.documents for source in (old, new)]
+    means = [source.amount / source.documents for source in (old, new)]
     kept = [source.rows.kept / source.rows.read for source in (old, new)]
     # A sample overshoots its budget by part of a document, which is no measure of its size.
-    sizes = [min(source.tokens, source.budget or source.tokens) for source in (old, new)]
+    sizes = [min(source.amount, source.budget or source.amount) for source in (old, new)]
     return {
         "source": new.name,
         "previous": previous,
-        "previous_tokens": old.tokens,
-        "tokens": new.tokens,
+        "unit": "tokens" if new.tokens else "samples",
+        "previous_tokens": old.amount,
+        "tokens": new.amount,
         "shrink": 1 - sizes[1] / sizes[0],
         "previous_kept": kept[0],
         "kept": kept[1],

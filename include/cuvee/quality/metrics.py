@@ -39,26 +39,42 @@ def tables(manifest: Manifest, quality: Quality) -> dict[str, list[Row]]:
     }
 
 
+def length_table(manifest: Manifest, counts: list[list[int]]) -> list[Row]:
+    """Training documents from each `length` up to twice it, in tokens, or else in bytes."""
+    return [
+        {"source": source.name, "length": 2**power, "documents": count}
+        for source, own in zip(manifest.sources, counts, strict=True)
+        for power, count in enumerate(own)
+        if count
+    ]
+
+
 def _source_row(manifest: Manifest, source: SourceEntry, quality: Quality) -> Row:
     rows = source.rows
     dropped = sum(rows.dropped.values())
     bad = rows.unreadable
     overlong = rows.changed.get(Changed.TRUNCATED, 0) + rows.dropped.get(Dropped.TOO_LONG, 0)
-    requested, achieved = manifest.requested_share(source), source.tokens / manifest.tokens
+    requested, achieved = manifest.requested_share(source), manifest.achieved_share(source)
     held_out = {f"{split}_documents": source.documents_in(split) for split in ("valid", "test")}
+    written = source.shards or manifest.files_of("energon", source=source.name)
+    joins = [
+        one for one in manifest.output_rows if (one.output, one.source) == ("join", source.name)
+    ]
     return {
         "source": source.name,
         "weight": source.weight,
         "tokens": source.tokens,
         "documents": source.documents,
         "mean_tokens": source.tokens / source.documents,
-        "fewest_shard_documents": min(shard.documents for shard in source.shards_of("train")),
+        "fewest_shard_documents": min(
+            (shard.documents for shard in source.shards_of("train")), default=None
+        ),
         **held_out,
         "rows_read": rows.read,
         "rows_kept": rows.kept,
         "rows_dropped": dropped,
         # Counted from what was written, so that a row lost on the way shows.
-        "rows_accounted": sum(shard.documents for shard in source.shards) + dropped,
+        "rows_accounted": sum(one.documents for one in written) + dropped,
         "ledger_rows": sum(ledger.rows for ledger in source.ledgers),
         "dropped_fraction": dropped / rows.read,
         "bad_rows": bad,
@@ -66,6 +82,7 @@ def _source_row(manifest: Manifest, source: SourceEntry, quality: Quality) -> Ro
         "bad_fraction": bad / rows.read,
         "truncated_fraction": overlong / rows.read,
         "omissions": sum(rows.changed.get(reason, 0) for reason in _OMISSIONS),
+        "unmatched": sum(one.omitted.get("unmatched", 0) for one in joins),
         "budget": source.budget,
         "shortfall": max((source.budget or 0) - source.tokens, 0),
         "requested_share": requested,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from cuvee.formats import tars
 from cuvee.formats.packed import BadPacksError, PackCounts, read_group
 from cuvee.quality.structure import Advance
 from cuvee.sources.blobs import StoredBlob
@@ -19,7 +20,7 @@ def check_file(
     store: Store,
     file: OutputFile,
     outputs: Outputs,
-    tokenizer: TokenizerEntry,
+    tokenizer: TokenizerEntry | None,
     advance: Advance = lambda size: None,
 ) -> list[str]:
     hasher, size, lines, highest = hashlib.sha256(), 0, 0, 0
@@ -41,9 +42,32 @@ def check_file(
         found.append(f"it does not have {file.documents:,} lines")
     if is_mask and (highest > 1 or size != file.tokens):
         found.append("it does not hold a 0 or a 1 for each token")
-    if outputs.packed and file.path.endswith(".parquet"):
+    if file.output == "energon" and file.documents and not _is_indexed(store, file):
+        found.append("its .idx file does not point at its samples")
+    if outputs.packed and tokenizer and file.path.endswith(".parquet"):
         found += _pack_problems(store, file, outputs.packed.length, tokenizer.vocab_size)
     return [f"{file.path}: {problem}" for problem in dict.fromkeys(found)]
+
+
+def _is_indexed(store: Store, file: OutputFile) -> bool:
+    """By its length, its end, and a spread of its entries."""
+    key, is_tar = f"{file.path}.idx", file.path.endswith(".tar")
+
+    def entry(number: int) -> int:
+        return int.from_bytes(store.read(key, 8 * number, 8 * number + 8), "little")
+
+    def starts_sample(at: int) -> bool:
+        if is_tar:
+            return store.read(file.path, at + 257, at + 262) == b"ustar"
+        return store.read(file.path, max(at - 1, 0), at + 1) == b"\n{"[not at :]
+
+    stat, numbers = store.stat(key), range(file.documents - 1, -1, -(file.documents // 4 + 1))
+    return (
+        stat is not None
+        and stat.size == 8 * (file.documents + 1)
+        and entry(file.documents) == file.size - len(tars.END) * is_tar
+        and all(starts_sample(entry(number)) for number in numbers)
+    )
 
 
 def _pack_problems(store: Store, file: OutputFile, length: int, vocab_size: int) -> Iterator[str]:
@@ -72,7 +96,7 @@ def _pack_problems(store: Store, file: OutputFile, length: int, vocab_size: int)
 def unaccounted_files(manifest: Manifest) -> list[str]:
     """Each output must hold every document, or have counted it as left out."""
     outputs, problems = manifest.outputs, []
-    wanted = [(name, "") for name in ("jsonl", "masks") if getattr(outputs, name)]
+    wanted = [(name, "") for name in ("jsonl", "masks", "energon") if getattr(outputs, name)]
     wanted += [("packed", f".{form}") for form in outputs.packed.format] if outputs.packed else []
     for output, suffix in wanted:
         for split in SPLITS:
@@ -88,3 +112,38 @@ def unaccounted_files(manifest: Manifest) -> list[str]:
             if [f.tokens for f in masks] != [shard.tokens for shard in source.shards_of(split)]:
                 problems.append(f"the masks of source `{source.name}` do not fit its shards")
     return problems
+
+
+def empty_splits(manifest: Manifest) -> list[str]:
+    """Energon would fail on these, hours into a run."""
+    if not manifest.outputs.energon:
+        return []
+    blended = [source for source in manifest.sources if "join" not in source.blending]
+    problems = [
+        f"the `{split}` split is empty; raise `holdout.{split}`, or remove it"
+        for split, share in manifest.settings.get("holdout", {}).items()
+        if share and not any(source.documents_in(split) for source in blended)
+    ]
+    joined = {
+        (rows.source, rows.split): rows.documents
+        for rows in manifest.output_rows
+        if rows.output == "join"
+    }
+    problems += [
+        f"no `{split}` sample of source `{name}` finds its key in the source that joins it"
+        for (name, split), count in joined.items()
+        if not count
+    ]
+    for source in blended:
+        count = joined.get((source.name, "train"), source.documents)
+        start, end = (_edge(edge, count) for edge in source.blending.get("subset", (0, "end")))
+        if count and not start < end <= count:
+            subject = f"the `subset` of source `{source.name}`"
+            problems.append(f"{subject} is empty, or reaches past its {count:,} samples")
+    return problems
+
+
+def _edge(edge: int | str, count: int) -> int:
+    if isinstance(edge, int):
+        return edge
+    return count if edge == "end" else int(count * float(edge.removesuffix("%")) / 100)

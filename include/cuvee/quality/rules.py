@@ -117,6 +117,9 @@ def _splits(blend: Blend) -> Iterator[Rule]:
             "documents, and Megatron hangs on a split that rounds to none; use `holdout` or "
             "`--split 100,0,0`",
         )
+    if any(source.join for source in blend.sources):
+        finding = "has {unmatched:,} samples whose key its join does not find, which are left out"
+        yield Rule("unmatched", between("unmatched", "warning", max_value=0), finding)
     for split in blend.holdout.splits:
         yield Rule(
             f"{split}_documents",

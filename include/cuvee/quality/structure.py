@@ -122,7 +122,7 @@ def check_written(
     store: Store,
     ledger: Ledger,
     shards: list[Shard],
-    tokenizer: TokenizerEntry,
+    tokenizer: TokenizerEntry | None,
     advance: Advance = lambda size: None,
     witnesses: Collection[str] = (),
 ) -> list[str]:
@@ -134,6 +134,7 @@ def check_written(
         documents = None
         problems.append(error.message)
     for shard in shards:
+        assert tokenizer
         try:
             scan = scan_pair(store, shard.prefix, advance, blake3 if witnesses else hashlib.sha256)
             same = scan.bin_hash == shard.bin_sha256 or witness(shard, scan.bin_hash) in witnesses

@@ -63,6 +63,8 @@ class Release:
 
     @property
     def tokenizer(self) -> TokenizerEntry:
+        if self.manifest.tokenizer is None:
+            raise StoreError(f"{self.reference} has no tokens", "load it with `energon_loader`")
         return self.manifest.tokenizer
 
     def snapshot(self) -> Snapshot:
@@ -70,7 +72,8 @@ class Release:
 
     def shared_files(self) -> list[str]:
         """The keys that it needs outside its own folder."""
-        files = [keys.tokenizer(self.manifest.tokenizer.sha256)]
+        tokenizer = self.manifest.tokenizer
+        files = [keys.tokenizer(tokenizer.sha256)] if tokenizer else []
         for source in self.manifest.sources:
             files += [keys.listing(source.listing), *(ledger.path for ledger in source.ledgers)]
             files += [

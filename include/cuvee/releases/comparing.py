@@ -56,7 +56,7 @@ def _source_diff(
     files = compare_listings(before.listing(old) if old else [], after.listing(new) if new else [])
     if old is None or new is None:
         return SourceDiff(name, "added" if new else "removed", found, files)
-    same = not found and (old.listing, old.shards) == (new.listing, new.shards)
+    same = not found and (old.listing, old.ledgers) == (new.listing, new.ledgers)
     return SourceDiff(name, "unchanged" if same else "changed", found, files)
 
 
@@ -71,10 +71,11 @@ def _facts(manifest: Manifest, source: SourceEntry | None) -> dict[str, Any]:
         "weight": source.weight,
         "max_samples": source.max_samples,
         **recipe,
+        **source.blending,
         "tokens": source.tokens,
         "documents": source.documents,
         "requested_share": manifest.requested_share(source),
-        "achieved_share": source.tokens / manifest.tokens,
+        "achieved_share": manifest.achieved_share(source),
         **dict(_flat({"rows": msgspec.structs.asdict(source.rows)})),
     }
 
@@ -84,7 +85,7 @@ def _settings(manifest: Manifest) -> dict[str, Any]:
     defaults = Blend.model_construct(name="", tokenizer="", sources=()).model_dump(
         mode="json", include=SETTINGS
     )
-    tokenizer = msgspec.structs.asdict(manifest.tokenizer)
+    tokenizer = msgspec.structs.asdict(manifest.tokenizer) if manifest.tokenizer else {}
     return dict(_flat(defaults)) | dict(_flat(manifest.settings | {"tokenizer": tokenizer}))
 
 

@@ -31,17 +31,19 @@ def find_text(releases: list[Release], text: str) -> Found:
     encodings: dict[str, list[list[int]]] = {}
 
     def matching(group: Group) -> Iterator[int]:
-        reader, tokenizer = DocumentReader(group.release), group.release.manifest.tokenizer.sha256
+        words = ledgers.hash_words(group.rows)
+        rows = {int(row) for one in hashes for row in np.flatnonzero((words == one).all(axis=1))}
+        if not group.source.shards:
+            return iter(sorted(rows))
+        reader, tokenizer = DocumentReader(group.release), group.release.tokenizer.sha256
         if tokenizer not in encodings:
             encodings[tokenizer] = [
                 reader.reference.encode(text, framed) for framed in (True, False)
             ]
-        words = ledgers.hash_words(group.rows)
-        rows = {int(row) for one in hashes for row in np.flatnonzero((words == one).all(axis=1))}
         lengths, sums, closed = (
             ledgers.numbers(group.rows, c) for c in ("tokens", "id_sum", "eod")
         )
-        eod = group.release.manifest.tokenizer.eod_id or 0
+        eod = group.release.tokenizer.eod_id or 0
         # The ledger's length and sum leave very few documents to be read and compared.
         for ids in encodings[tokenizer]:
             for extra in (0, closed):

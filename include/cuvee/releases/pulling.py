@@ -92,7 +92,8 @@ def pull(
     require_nameable(folder)
     if os.path.realpath(folder) == os.path.realpath(source.root):
         raise StoreError(f"{folder} is the store itself", "pull to another folder")
-    hashes = {keys.tokenizer(manifest.tokenizer.sha256): manifest.tokenizer.sha256}
+    tokenizer = manifest.tokenizer
+    hashes = {keys.tokenizer(tokenizer.sha256): tokenizer.sha256} if tokenizer else {}
     for shard in (shard for entry in manifest.sources for shard in entry.shards):
         hashes |= {f"{shard.prefix}.bin": shard.bin_sha256, f"{shard.prefix}.idx": shard.idx_sha256}
     hashes |= {file.path: file.sha256 for file in manifest.files}

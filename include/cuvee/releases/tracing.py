@@ -1,7 +1,8 @@
 """`cuvee trace`: from a position in a release to its source row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from cuvee.formats import ledger as ledgers
 from cuvee.releases.catalog import Release
 from cuvee.releases.documents import DocumentReader
+from cuvee.releases.samples import described_sample, read_sample
 from cuvee.spec.errors import StoreError
 from cuvee.spec.manifest import SPLITS, Ledger, Shard, SourceEntry
 
@@ -35,6 +37,8 @@ class Trace(Struct, frozen=True):
     text: str | None
     duplicate_of: dict[str, Any] | None = None
     """The `source`, `file` and `offset` of the document that a duplicate matched."""
+    key: str | None = None
+    """What Energon calls a sample of a tar."""
 
 
 @dataclass(frozen=True)
@@ -43,35 +47,48 @@ class Group:
 
     release: Release
     source: SourceEntry
-    rows: pa.Table
+    ledger: Ledger
+    read: Callable[[list[str] | None], pa.Table]
     splits: NDArray[np.int8]
-    shards: dict[str, Shard]
     documents_before: dict[str, int]
-    """In the shard, for each split."""
+    """In the ledger, for each split."""
+
+    @cached_property
+    def rows(self) -> pa.Table:
+        return self.read(None)
 
     def place(self, row: int) -> tuple[Shard, int] | None:
-        if self.splits[row] < 0:
-            return None
-        split = SPLITS[self.splits[row]]
+        shards = self.source.shards_of(SPLITS[self.splits[row]]) if self.splits[row] >= 0 else []
+        shard = next((one for one in shards if one.prefix in self.ledger.shards), None)
+        return (shard, self._number(row)) if shard else None
+
+    def _number(self, row: int) -> int:
         within = int(np.count_nonzero(self.splits[:row] == self.splits[row]))
-        return self.shards[split], self.documents_before[split] + within
+        return self.documents_before[SPLITS[self.splits[row]]] + within
 
     def trace(self, row: int, reader: DocumentReader | None = None) -> Trace:
         (values,) = self.rows.slice(row, 1).to_pylist()
-        shard, number = self.place(row) or (None, 0)
-        document = text = None
-        if shard:
-            siblings = self.source.shards_of(shard.split)
-            document = number + sum(s.documents for s in siblings[: siblings.index(shard)])
-            if reader:
-                text = reader.text(reader.ids(shard, number), values["eod"], values["conversation"])
+        split, (shard, number) = values["split"], self.place(row) or (None, None)
+        document = text = key = None
+        path = shard.prefix if shard else None
+        if split:
+            earlier = self.source.documents_by_ledger(split)[
+                : self.source.ledgers.index(self.ledger)
+            ]
+            document = sum(earlier) + self._number(row)
+        if reader and shard and number is not None:
+            text = reader.text(reader.ids(shard, number), values["eod"], values["conversation"])
+        elif reader and document is not None:
+            sample = read_sample(self.release, self.source, split, document)
+            path, number, key = sample.path, sample.number, sample.key
+            text = described_sample(sample.parts)
         return Trace(
             release=self.release.reference,
             source=self.source.name,
-            split=values["split"],
+            split=split,
             document=document,
-            shard=shard.prefix if shard else None,
-            shard_document=number if shard else None,
+            shard=path,
+            shard_document=number,
             tokens=values["tokens"],
             file=values["file"],
             offset=values["offset"],
@@ -81,18 +98,19 @@ class Group:
             dropped=values["dropped"],
             changed=values["changed"].split(",") if values["changed"] else [],
             text=text,
-            duplicate_of={key: values[f"match_{key}"] for key in ("source", "file", "offset")}
+            key=key,
+            duplicate_of={name: values[f"match_{name}"] for name in ("source", "file", "offset")}
             if values.get("match_file")
             else None,
         )
 
 
 def groups(release: Release, source: SourceEntry, ledger: Ledger) -> Iterator[Group]:
-    shards = {shard.split: shard for shard in source.shards if shard.prefix in ledger.shards}
-    before = dict.fromkeys(SPLITS, 0)
-    for rows in ledgers.read_published(release.store, ledger.path):
-        splits = ledgers.published_splits(rows)
-        yield Group(release, source, rows, splits, shards, before)
+    """Only one small column of a group is read, until its rows are asked for."""
+    file, before = ledgers.PublishedLedger(release.store, ledger.path), dict.fromkeys(SPLITS, 0)
+    for group in file.groups:
+        splits = ledgers.published_splits(file.read(group, ["split"]))
+        yield Group(release, source, ledger, partial(file.read, group), splits, before)
         counts = np.bincount(splits + 1, minlength=len(SPLITS) + 1)[1:].tolist()
         before = {split: before[split] + count for split, count in zip(SPLITS, counts, strict=True)}
 
@@ -102,19 +120,38 @@ def trace(
 ) -> Trace:
     """The document at a position in `shards`, taken end to end, in documents or in tokens."""
     sizes = [shard.tokens if in_tokens else shard.documents for shard in shards]
+    index, position = _within(source, sizes, position, in_tokens)
+    ledger = next(ledger for ledger in source.ledgers if shards[index].prefix in ledger.shards)
+    group, row = _row_at(groups(release, source, ledger), shards[index].split, position, in_tokens)
+    return group.trace(row, DocumentReader(release))
+
+
+def find_document(
+    release: Release, source: SourceEntry, split: str, number: int
+) -> tuple[Group, int]:
+    """The group that holds a split's document, and its row there."""
+    index, number = _within(source, source.documents_by_ledger(split), number, False)
+    return _row_at(groups(release, source, source.ledgers[index]), split, number, False)
+
+
+def _within(
+    source: SourceEntry, sizes: list[int], position: int, in_tokens: bool
+) -> tuple[int, int]:
     if not 0 <= position < sum(sizes):
         unit = "token" if in_tokens else "document"
         message = f"source `{source.name}` has no {unit} {position:,} there"
         raise StoreError(message, f"it has {sum(sizes):,}, counted from 0")
     index = int(np.searchsorted(np.cumsum(sizes), position, "right"))
-    shard, position = shards[index], position - sum(sizes[:index])
-    ledger = next(ledger for ledger in source.ledgers if shard.prefix in ledger.shards)
-    for group in groups(release, source, ledger):
-        steps = ledgers.numbers(group.rows, "tokens") if in_tokens else 1
-        ends = np.where(group.splits == SPLITS.index(shard.split), steps, 0).cumsum(dtype=np.int64)
+    return index, position - sum(sizes[:index])
+
+
+def _row_at(
+    found: Iterator[Group], split: str, position: int, in_tokens: bool
+) -> tuple[Group, int]:
+    for group in found:
+        steps = ledgers.numbers(group.read(["tokens"]), "tokens") if in_tokens else 1
+        ends = np.where(group.splits == SPLITS.index(split), steps, 0).cumsum(dtype=np.int64)
         if position < ends[-1]:
-            return group.trace(
-                int(np.searchsorted(ends, position, "right")), DocumentReader(release)
-            )
+            return group, int(np.searchsorted(ends, position, "right"))
         position -= int(ends[-1])
-    raise StoreError(f"{ledger.path} is shorter than its shard", "run `cuvee verify`")
+    raise StoreError("a ledger is shorter than its shard", "run `cuvee verify`")

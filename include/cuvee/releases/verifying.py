@@ -13,7 +13,7 @@ from cuvee.quality.structure import Advance, check_written, scan_pair
 from cuvee.releases.catalog import MOVED, Release
 from cuvee.spec.errors import CuveeError, StoreError
 from cuvee.spec.lock import parse_lock
-from cuvee.spec.manifest import Ledger, SourceEntry
+from cuvee.spec.manifest import SPLITS, Ledger, SourceEntry
 from cuvee.store import MissingKeyError, keys, open_store
 from cuvee.store.threads import read_ahead
 from cuvee.tokens.snapshot import has_snapshot
@@ -52,8 +52,8 @@ def verify_release(release: Release, threads: int, advance: Advance = lambda siz
     return Verdict(
         subject=release.reference,
         ok=not problems,
-        shards=len(shards),
-        documents=sum(shard.documents for shard in shards),
+        shards=len(shards or [file for file in manifest.files if file.documents]),
+        documents=sum(source.rows.kept for source in manifest.sources),
         tokens=sum(shard.tokens for shard in shards),
         problems=problems,
         warnings=[MOVED] if moved else [],
@@ -74,15 +74,15 @@ def verify_prefix(prefix: str) -> Verdict:
 
 def _small_files(release: Release) -> Iterator[str]:
     store, manifest = release.store, release.manifest
-    if not has_snapshot(store, manifest.tokenizer.sha256):
+    if manifest.tokenizer and not has_snapshot(store, manifest.tokenizer.sha256):
         yield f"{keys.tokenizer(manifest.tokenizer.sha256)} is missing or does not match its hash"
     for source in manifest.sources:
         training, rows = source.shards_of("train"), source.rows
         in_ledgers = [prefix for ledger in source.ledgers for prefix in ledger.shards]
         if (
             source.tokens != sum(shard.tokens for shard in training)
-            or source.documents != sum(shard.documents for shard in training)
-            or rows.kept != sum(shard.documents for shard in source.shards)
+            or source.documents != source.documents_in("train")
+            or rows.kept != sum(map(source.documents_in, SPLITS))
             or rows.read != rows.kept + sum(rows.dropped.values())
             or rows.read != sum(ledger.rows for ledger in source.ledgers)
             or in_ledgers != [shard.prefix for shard in source.shards]

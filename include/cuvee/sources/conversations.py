@@ -77,6 +77,11 @@ def with_reasoning(messages: list[Message], mode: ReasoningMode) -> list[Message
     return prepared
 
 
+def function_of(wrapped: dict[str, Any]) -> dict[str, Any]:
+    """A call or a schema, without OpenAI's envelope."""
+    return inner if isinstance(inner := wrapped.get("function"), dict) else wrapped
+
+
 def _says_something(message: Message) -> bool:
     return any(map(message.get, ("content", "reasoning_content", "tool_calls")))
 
@@ -185,7 +190,7 @@ def _tool_call(call: Any, mode: ReasoningMode) -> dict[str, Any]:
 
 
 def _call_signature(call: dict[str, Any]) -> tuple[str, Any]:
-    function = call.get("function") or call
+    function = function_of(call)
     try:
         return function["name"], parsed(function.get("arguments") or {}, Dropped.EMPTY)
     except RowError:

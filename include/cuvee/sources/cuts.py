@@ -61,6 +61,8 @@ class Grain:
 
 def content_size(file: SourceFile) -> int:
     """A guess at the decoded size, from the listing alone."""
+    if file.attached:
+        return file.size + file.attached_size
     if is_compressed(file.name):
         return file.size * 4
     return file.size * 2 if named_format(file.name) == "parquet" else file.size

@@ -18,7 +18,8 @@ def raw_folder(file: ListedFile) -> str:
 
 
 def parts_folder(file: ListedFile, recipe: Recipe) -> str:
-    name = digest(file.identity, file.size, named_format(file.name), _identity(recipe))
+    attached = filter(None, [file.attached])
+    name = digest(file.identity, file.size, named_format(file.name), _identity(recipe), *attached)
     return f"{keys.PARTS}/{name}"
 
 

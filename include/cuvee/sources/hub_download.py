@@ -77,11 +77,17 @@ def check_access(file: SourceFile) -> None:
         hub_client.call(lambda: get_hf_file_metadata(url, timeout=_READ_TIMEOUT), file.uri)
 
 
+def split_address(uri: str) -> tuple[str, str, str]:
+    """A file's dataset, commit and path."""
+    repo, _, rest = uri.removeprefix("hf://").partition("@")
+    commit, _, path = rest.partition("/")
+    return repo, commit, path
+
+
 def _address(file: SourceFile) -> tuple[str, str]:
     from huggingface_hub import hf_hub_url
 
-    repo, _, rest = file.uri.removeprefix("hf://").partition("@")
-    commit, _, path = rest.partition("/")
+    repo, commit, path = split_address(file.uri)
     return repo, hf_hub_url(repo, path, repo_type="dataset", revision=commit)
 
 

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from msgspec.structs import replace
+
 from cuvee.sources import hub_client
-from cuvee.sources.hub_download import check_access
-from cuvee.sources.names import Listing, matcher, pick_data, split_pattern
+from cuvee.sources.hub_download import check_access, split_address
+from cuvee.sources.names import Listing, is_medium, matcher, pick_data, split_pattern
 from cuvee.spec.errors import SourceError, suggest
 from cuvee.spec.identity import digest
 from cuvee.spec.listing import SourceFile
@@ -30,18 +32,31 @@ def pin_dataset(repo: str, revision: str | None) -> tuple[str, str]:
     return info.id, str(info.sha)
 
 
-def list_dataset(store: Store, source: Place, repo: str, commit: str) -> Listing:
-    key = keys.lookup(digest("dataset", repo, commit, source.config, source.split, source.files))
+def list_dataset(
+    store: Store, source: Place, repo: str, commit: str, samples: bool = False
+) -> Listing:
+    choice = (source.config, source.split, source.files, samples)
+    key = keys.lookup(digest("dataset", repo, commit, *choice))
     subject = f"dataset {repo}"
     with hub_client.explained(repo, subject):
         listing = store.cached(key, Listing)
         if listing is None:
             lister = _by_name if source.files else _by_split
-            listing = hub_client.call(partial(lister, source, repo, commit), subject)
+            listing = hub_client.call(partial(lister, source, repo, commit, samples), subject)
             store.save(key, listing)
     # Anyone may list a gated dataset; only a request for a file shows the gate.
     check_access(listing.files[0])
     return listing
+
+
+def media_beside(table: str) -> list[SourceFile]:
+    """The media files in and below the folder of the table at this `hf://` address."""
+    repo, commit, path = split_address(table)
+    folder, subject = posixpath.dirname(path), f"dataset {repo}"
+    with hub_client.explained(repo, subject):
+        tree = hub_client.call(partial(_tree, repo, commit, folder), subject)
+    names = sorted(filter(is_medium, tree))
+    return [replace(tree[name], name=posixpath.relpath(name, folder or ".")) for name in names]
 
 
 def configs_and_splits(
@@ -69,7 +84,7 @@ def configs_and_splits(
         return hub_client.call(pairs, f"dataset {repo}")
 
 
-def _by_name(source: Place, repo: str, commit: str) -> Listing:
+def _by_name(source: Place, repo: str, commit: str, samples: bool) -> Listing:
     tree = _tree(repo, commit, "")
     chosen: list[str] = []
     skipped: list[str] = []
@@ -81,20 +96,22 @@ def _by_name(source: Place, repo: str, commit: str) -> Listing:
         if not matches and not split_pattern(pattern)[1]:
             message = f"dataset {repo} has no file `{pattern}`"
             raise SourceError(message, suggest(pattern, tree, "files"))
-        data, others = pick_data(matches, f"`{pattern}` in dataset {repo}")
+        data, others = pick_data(matches, f"`{pattern}` in dataset {repo}", samples)
         chosen += data
         skipped += others
     return Listing([tree[name] for name in dict.fromkeys(chosen)], skipped, commit)
 
 
-def _by_split(source: Place, repo: str, commit: str) -> Listing:
+def _by_split(source: Place, repo: str, commit: str, samples: bool) -> Listing:
     split = source.split or "train"
     splits = _splits(repo, commit, source.config)
     if split not in splits:
         raise SourceError(
             f"dataset {repo} has no split `{split}`", suggest(split, splits, "splits")
         )
-    names, skipped = pick_data(dict.fromkeys(splits[split]), f"split `{split}` of dataset {repo}")
+    names, skipped = pick_data(
+        dict.fromkeys(splits[split]), f"split `{split}` of dataset {repo}", samples
+    )
     tree = _tree(repo, commit, posixpath.commonpath([posixpath.dirname(name) for name in names]))
     return Listing([tree[name] for name in names], skipped, commit)
 

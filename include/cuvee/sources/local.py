@@ -48,7 +48,7 @@ def hashed(path: str, name: str) -> SourceFile:
             while data := file.read(MIB):
                 hasher.update(data)
     identity = f"blake3:{hasher.hexdigest()}"
-    return SourceFile(name, status.st_size, identity, path, file_stamp(status))
+    return SourceFile(name, status.st_size, identity, uri=path, stamp=file_stamp(status))
 
 
 class LocalFile:

@@ -20,15 +20,21 @@ _FORMATS = {
     "tsv": "table",
     "txt": "text",
     "text": "text",
+    "tar": "tar",
+    "tgz": "tar",
 }
 _COMPRESSIONS = ("gz", "gzip", "zst", "zstd", "bz2", "xz")
 # These lie beside data and have its suffixes.
 _NOT_DATA = re.compile(
     r"(readme|licen[cs]e|notice|requirements)[\w.-]*\.txt"
-    r"|(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow|.*\.tar\.\w+",
+    r"|(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow",
     re.IGNORECASE,
 )
 READABLE = "Cuvee reads JSONL, JSON, Parquet, Arrow, CSV, TSV and text, plain or compressed"
+_MEDIA_LAYOUTS = "give WebDataset tars, Parquet, or a folder with a metadata.jsonl or metadata.csv"
+_IMAGES = ("jpg", "jpeg", "jfif", "png", "webp", "gif", "tif", "tiff", "bmp")
+_SOUNDS = ("wav", "flac", "mp3", "m4a", "ogg", "oga", "opus")
+_MEDIA = frozenset((*_IMAGES, *_SOUNDS, "mp4", "m4v", "mov", "mkv", "webm", "avi", "flv"))
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -53,7 +59,7 @@ def named_format(name: str) -> str | None:
 
 def needs_rewriting(name: str) -> bool:
     """Whether, by its name, no part of the file can be read without all of it."""
-    return is_compressed(name) or named_format(name) in ("arrow", "table", "text")
+    return is_compressed(name) or named_format(name) in ("arrow", "table", "text", "tar")
 
 
 def split_pattern(pattern: str) -> tuple[str, str]:
@@ -78,19 +84,42 @@ def matcher(pattern: str) -> Callable[[str], object]:
     return covers
 
 
-def pick_data(names: Iterable[str], origin: str) -> tuple[list[str], list[str]]:
-    """Part relative names into data files and others. Hidden files are neither."""
+def is_hidden(name: str) -> bool:
+    return any(part.startswith((".", "__MACOSX")) for part in name.split("/"))
+
+
+def is_medium(name: str) -> bool:
+    return name.lower().rpartition(".")[2] in _MEDIA
+
+
+def is_metadata(name: str) -> bool:
+    return name.lower().rpartition("/")[2].startswith("metadata.")
+
+
+def pick_data(
+    names: Iterable[str], origin: str, samples: bool = False
+) -> tuple[list[str], list[str]]:
+    """Part relative names into data files and others. Hidden files are neither.
+
+    A source of `samples` also reads tars, and its media files are neither.
+    """
     data: list[str] = []
     others: list[str] = []
     for name in names:
-        if not any(part.startswith((".", "__MACOSX")) for part in name.split("/")):
-            is_data = named_format(name) and not _NOT_DATA.fullmatch(name.rpartition("/")[2])
-            (data if is_data else others).append(name)
+        if not is_hidden(name) and not (samples and is_medium(name)):
+            form = named_format(name)
+            is_data = form and not _NOT_DATA.fullmatch(name.rpartition("/")[2])
+            (data if is_data and (samples or form != "tar") else others).append(name)
+    # Beside tars or a folder's metadata, other tables are statistics or notes.
+    for is_main in (lambda name: named_format(name) == "tar", is_metadata) if samples else ():
+        if main := list(filter(is_main, data)):
+            data, others = main, others + [name for name in data if not is_main(name)]
     # Beside structured data, plain text is a list of addresses or checksums.
     if structured := [name for name in data if named_format(name) != "text"]:
         data, others = structured, others + [n for n in data if named_format(n) == "text"]
     if not data:
         found = f", only {some_of(others)}" if others else ""
         hint = READABLE if others else "check the spelling; relative paths start at the blend file"
+        hint = _MEDIA_LAYOUTS if samples else hint
         raise SourceError(f"found no data files at {origin}{found}", hint)
     return data, others

@@ -1,10 +1,12 @@
 """What a reader needs to know of a source's recipe."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from cuvee.sources.accessors import columns_of
 from cuvee.sources.shapes import content_columns, wanted_columns
 from cuvee.spec.blend import TextUnit
 from cuvee.spec.errors import SourceError, some_of, suggest
+from cuvee.spec.media import SHAPES
 from cuvee.spec.recipe import Recipe
 
 
@@ -17,15 +19,35 @@ class ReadOptions:
     longest: int
     text_documents: TextUnit
     quoted_cells: bool | None = None
+    accessors: tuple[str, ...] = ()
+    """Only a source of samples has these: all that its recipe asks of a row."""
+    medium: str = ""
+    """The accessor that gives the image, audio or video."""
+    binary: tuple[str, ...] = ()
+    """The columns whose bytes are not text."""
 
 
 def read_options(recipe: Recipe) -> ReadOptions:
-    return ReadOptions(
+    options = ReadOptions(
         wanted_columns(recipe),
         content_columns(recipe),
         recipe.max_record_size,
         recipe.text_documents,
         recipe.quoted_cells,
+    )
+    if (samples := recipe.samples) is None:
+        return options
+    fields = dict(samples.fields)
+    medium = fields.get(SHAPES[samples.sample_type].medium or "", "")
+    named = (*fields.values(), samples.key, *samples.metadata, *recipe.curated_columns)
+    accessors = tuple(dict.fromkeys(filter(None, named)))
+    return replace(
+        options,
+        columns=columns_of(*accessors),
+        content_columns=columns_of(accessors[0]),
+        accessors=accessors,
+        medium=medium,
+        binary=columns_of(medium) if medium else (),
     )
 
 
@@ -45,4 +67,5 @@ def repeated_column(origin: str, column: str) -> SourceError:
 def missing_column(origin: str, options: ReadOptions, names: list[str]) -> SourceError:
     wanted = options.columns[0]
     message = f"{origin} has no column `{wanted}`; it has {some_of(names, 30)}"
-    return SourceError(message, "set `content_field`; " + suggest(wanted, names, "columns"))
+    key = "fields" if options.accessors else "content_field"
+    return SourceError(message, f"set `{key}`; " + suggest(wanted, names, "columns"))

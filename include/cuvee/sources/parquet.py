@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cuvee.sources.blobs import Blob, BlobReader
+from cuvee.sources.options import ReadOptions
 from cuvee.sources.rows import BATCH_SIZE, RowBatch
 from cuvee.spec.errors import damaged_file
 from cuvee.spec.reasons import Dropped, RowError
@@ -72,7 +73,7 @@ def tables(
 
 
 def read_rows(
-    file: pq.ParquetFile, starts: list[int], rows: range, columns: list[str], longest: int
+    file: pq.ParquetFile, starts: list[int], rows: range, columns: list[str], options: ReadOptions
 ) -> Iterator[RowBatch]:
     if not rows:
         return
@@ -82,21 +83,23 @@ def read_rows(
     for table in tables(file, groups, columns, BATCH_SIZE):
         start, stop = max(position, rows.start), min(position + len(table), rows.stop)
         if start < stop:
-            yield _batch(table.slice(start - position, stop - start), start, starts[-1], longest)
+            yield _batch(table.slice(start - position, stop - start), start, starts[-1], options)
         position += len(table)
 
 
-def _batch(table: pa.Table, first_row: int, file_rows: int, longest: int) -> RowBatch:
+def _batch(table: pa.Table, first_row: int, file_rows: int, options: ReadOptions) -> RowBatch:
     errors: dict[int, RowError] = {}
-    if table.nbytes > longest:
+    if table.nbytes > options.longest:
         for row in range(len(table)):
-            if table.slice(row, 1).nbytes > longest:
+            if table.slice(row, 1).nbytes > options.longest:
                 errors[row] = RowError(Dropped.RECORD_TOO_LARGE, "longer than `max_record_size`")
 
     def column(name: str) -> list[Any]:
         if name not in table.column_names:
             return [None] * len(table)
         values = table[name]
+        if name in options.binary:
+            return list(values.to_pylist())
         try:
             return _values(values)
         except UnicodeDecodeError:
@@ -110,7 +113,8 @@ def _batch(table: pa.Table, first_row: int, file_rows: int, longest: int) -> Row
             return None
 
     def raw(row: int) -> str:
-        record = {name: value_at(table[name], row) for name in table.column_names}
+        names = (name for name in table.column_names if name not in options.binary)
+        record = {name: value_at(table[name], row) for name in names}
         return json.dumps(record, ensure_ascii=False, default=str)
 
     offsets = np.arange(first_row, first_row + len(table))

@@ -2,16 +2,20 @@
 
 import os
 import posixpath
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cuvee.sources import local
-from cuvee.sources.names import Listing, matcher, pick_data, split_pattern
+from cuvee.sources.names import Listing, is_medium, matcher, pick_data, split_pattern
 from cuvee.spec.errors import SourceError
 from cuvee.spec.listing import SourceFile
 from cuvee.store.threads import read_ahead
 
 # Each S3 object's size and ETag, or None for a local file, which is hashed instead.
 _Found = dict[str, tuple[int, str] | None]
+
+
+OUTSIDE = "outside"
 
 
 @dataclass(frozen=True)
@@ -21,23 +25,49 @@ class Matches:
     skipped: list[str]
 
 
-def list_paths(locations: list[str], store_root: str) -> Listing:
-    matches = [match_path(location, store_root) for location in locations]
+def list_paths(locations: list[str], store_root: str, samples: bool = False) -> Listing:
+    matches = [match_path(location, store_root, samples) for location in locations]
     found = {uri: remote for match in matches for uri, remote in match.files.items()}
     # Names leave out where the data lies, so that a copy elsewhere gives the same release.
     root = posixpath.commonpath([_rooted(match.root) for match in matches])
 
     def describe(uri: str) -> SourceFile:
-        name = posixpath.relpath(_rooted(uri), root)
-        if remote := found[uri]:
-            return SourceFile(name, remote[0], "etag:" + remote[1].strip('"'), uri)
-        return local.hashed(uri, name)
+        return _described(uri, posixpath.relpath(_rooted(uri), root), found[uri])
 
     skipped = [name for match in matches for name in match.skipped]
     return Listing(list(read_ahead(describe, found)), skipped)
 
 
-def match_path(location: str, store_root: str) -> Matches:
+def media_beside(table: str) -> list[SourceFile]:
+    """The media files in and below a table's folder. A link that leads elsewhere is not read."""
+    folder = posixpath.dirname(table)
+    found = _on_s3(folder)[1] if "://" in folder else dict.fromkeys(local.find(folder, ""))
+    # In the Hub's cache, the table and the media are all links into one other folder.
+    homes = (f"{os.path.realpath(folder)}/", f"{os.path.dirname(os.path.realpath(table))}/")
+
+    def describe(uri: str) -> SourceFile:
+        name = uri.removeprefix(f"{folder}/")
+        if found[uri] is None and not os.path.realpath(uri).startswith(homes):
+            return SourceFile(name, 0, OUTSIDE, uri="")
+        return _described(uri, name, found[uri])
+
+    wanted = (uri for uri in found if is_medium(uri) and (found[uri] or os.path.isfile(uri)))
+    return list(read_ahead(describe, sorted(wanted)))
+
+
+def _described(uri: str, name: str, remote: tuple[int, str] | None) -> SourceFile:
+    if remote:
+        return SourceFile(name, remote[0], "etag:" + remote[1].strip('"'), uri=uri)
+    return local.hashed(uri, name)
+
+
+def require_local_paths(locations: Iterable[str], store_root: str, samples: bool = False) -> None:
+    for location in locations:
+        if "://" not in location:
+            match_path(location, store_root, samples)
+
+
+def match_path(location: str, store_root: str, samples: bool = False) -> Matches:
     """What a file, folder or glob stands for. A file named outright may have any name."""
     root, found = _on_s3(location) if location.startswith("s3://") else _on_disk(location)
     if location in found:
@@ -45,7 +75,8 @@ def match_path(location: str, store_root: str) -> Matches:
     # A store inside the folder must not feed its own files to the next build.
     if f"{store_root}/".startswith(f"{root}/"):
         found = {uri: v for uri, v in found.items() if not uri.startswith(f"{store_root}/")}
-    data, skipped = pick_data(sorted(uri.removeprefix(f"{root}/") for uri in found), location)
+    names = sorted(uri.removeprefix(f"{root}/") for uri in found)
+    data, skipped = pick_data(names, location, samples)
     return Matches(root, {f"{root}/{name}": found[f"{root}/{name}"] for name in data}, skipped)
 
 

@@ -1,4 +1,4 @@
-"""The first rows of a file, at the cost of a few megabytes, whatever its size and format."""
+"""The first rows of a file, at the cost of a few megabytes unless it is a tar."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,6 +6,8 @@ from itertools import islice
 
 from cuvee.sources import jsonl, reading, staging
 from cuvee.sources.blobs import Blob, open_blob
+from cuvee.sources.cuts import parts_in_input_order
+from cuvee.sources.names import named_format
 from cuvee.sources.options import ReadOptions
 from cuvee.sources.rows import RowBatch
 from cuvee.spec.errors import SourceError
@@ -30,6 +32,15 @@ class _InMemory:
 
 def peek(store: Store, file: SourceFile, options: ReadOptions) -> Iterator[RowBatch]:
     """Each batch's `share` says how much of the file it stands for."""
+    if options.accessors and named_format(file.name) == "tar":
+        # Its samples are known only once all of it has been listed.
+        batches = reading.read_part(store, next(parts_in_input_order([file])), options)
+    else:
+        batches = reading.with_any_media(_first_rows(store, file, options), store, file, options)
+    return islice(batches, 1 if options.medium else None)
+
+
+def _first_rows(store: Store, file: SourceFile, options: ReadOptions) -> Iterator[RowBatch]:
     blob, share = open_blob(store, file), 1.0
     content = staging.content_of(blob, file)
     if content.is_columnar:

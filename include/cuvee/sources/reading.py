@@ -7,13 +7,16 @@ from itertools import chain
 
 from cuvee.sources import jsonl, parquet, sniffing, staging
 from cuvee.sources.blobs import Blob, open_blob
+from cuvee.sources.compression import compression_of
 from cuvee.sources.cuts import Grain, Part, grain_by_size
 from cuvee.sources.folders import raw_folder
 from cuvee.sources.hub_download import HubRanges, download
 from cuvee.sources.local import LocalFile
+from cuvee.sources.media import with_media
 from cuvee.sources.names import is_compressed, named_format, needs_rewriting
 from cuvee.sources.options import ReadOptions, present_columns
 from cuvee.sources.rows import RowBatch
+from cuvee.sources.tars import sample_records
 from cuvee.spec.identity import digest
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import ALGORITHM
@@ -33,6 +36,8 @@ class Cuttable:
     places: str = ""
     """For JSONL, how rows are placed; empty for Parquet."""
     regrouped: bool = False
+    archive: Blob | None = None
+    """The tar whose members the rows point to."""
 
 
 def grain(store: Store, file: SourceFile) -> Grain:
@@ -74,6 +79,15 @@ def make_cuttable(store: Store, file: SourceFile, options: ReadOptions, sampled:
     blob = open_blob(store, file)
     if isinstance(blob, HubRanges) and (not sampled or costs_whole(file)):
         blob = download(store, file)
+    if options.accessors and named_format(file.name) == "tar":
+        if compression_of(blob.read(0, sniffing.HEAD_SIZE)):
+            blob = staged(
+                "tar", lambda whole, target: target.writelines(staging.unpacked(whole, file))
+            )
+        rows = staged(
+            "samples", lambda whole, target: target.writelines(sample_records(whole, file.uri))
+        )
+        return Cuttable(rows, "carried", archive=blob)
     content = staging.content_of(blob, file)
     if content.is_wrapped or not (content.is_columnar or content.format == "jsonl"):
         # Only tables and text are rewritten differently for different sources.
@@ -95,6 +109,23 @@ def make_cuttable(store: Store, file: SourceFile, options: ReadOptions, sampled:
 
 def read_part(store: Store, part: Part, options: ReadOptions) -> Iterator[RowBatch]:
     content = make_cuttable(store, part.file, options, part.seed is not None)
+    return with_any_media(_rows(content, part, options), store, part.file, options, content.archive)
+
+
+def with_any_media(
+    batches: Iterator[RowBatch],
+    store: Store,
+    file: SourceFile,
+    options: ReadOptions,
+    archive: Blob | None = None,
+) -> Iterator[RowBatch]:
+    for batch in batches:
+        yield from (
+            with_media(batch, store, file, archive, options) if options.accessors else [batch]
+        )
+
+
+def _rows(content: Cuttable, part: Part, options: ReadOptions) -> Iterator[RowBatch]:
     if not content.places:
         return parquet_batches(content.blob, part.file, options, part, content.regrouped)
     options = replace(options, longest=_longest_line(options, content.places))
@@ -135,7 +166,7 @@ def parquet_batches(
             else:
                 groups = _share(opened.num_row_groups, block, part.blocks)
                 rows = range(starts[groups.start], starts[groups.stop])
-            yield from parquet.read_rows(opened, starts, rows, present, options.longest)
+            yield from parquet.read_rows(opened, starts, rows, present, options)
 
 
 def _longest_line(options: ReadOptions, places: str) -> int:

@@ -40,7 +40,7 @@ def content_format(head: bytes, name: str, origin: str) -> str:
     if text[:15].lower().startswith((b"<!doctype html", b"<html")) and named != "text":
         raise SourceError(f"{origin} is a web page, not data", "download the raw file again")
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or head[257:262] == b"ustar":
-        hint = "unpack it, or export the sheet as `CSV UTF-8`"
+        hint = "unpack it, export the sheet as `CSV UTF-8`, or give a tar's source a `sample_type`"
         raise SourceError(f"{origin} is an archive or a spreadsheet", hint)
     if named in ("table", "text") and text and not _JSON_OBJECT.match(text):
         if re.search(rb"[\0-\x06]", text.rstrip(b"\0")) is None:

@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from cuvee.sources import json_shape, plain_text, sniffing, tables
@@ -40,22 +41,26 @@ class Content:
         return "lines" if self.format.startswith("jsonl") else "offsets"
 
 
-def content_of(blob: Blob, file: SourceFile) -> Content:
-    def raw() -> Iterator[bytes]:
-        # The head on its own, because that is often all that is wanted.
-        yield blob.read(0, sniffing.HEAD_SIZE)
-        for start in range(sniffing.HEAD_SIZE, blob.size, _READ_SIZE):
-            yield blob.read(start, start + _READ_SIZE)
+def unpacked(blob: Blob, file: SourceFile) -> Iterator[bytes]:
+    """A file's bytes, decompressed if they are compressed."""
+    # The head on its own, because that is often all that is wanted.
+    head, starts = (
+        blob.read(0, sniffing.HEAD_SIZE),
+        range(sniffing.HEAD_SIZE, blob.size, _READ_SIZE),
+    )
+    pieces = chain([head], (blob.read(start, start + _READ_SIZE) for start in starts))
+    return decompressed(pieces, codec, file.uri) if (codec := compression_of(head)) else pieces
 
-    pieces, head = raw, _head(raw())
-    if codec := compression_of(head):
-        pieces = lambda: decompressed(raw(), codec, file.uri)  # noqa: E731
-        head = _head(pieces())
+
+def content_of(blob: Blob, file: SourceFile) -> Content:
+    pieces: Callable[[], Iterator[bytes]] = partial(unpacked, blob, file)
+    head, is_compressed = _head(pieces()), bool(compression_of(blob.read(0, sniffing.HEAD_SIZE)))
     if encoding := sniffing.wide_encoding(head):
         wide = pieces
         pieces = lambda: _as_utf8(wide(), encoding, file.uri)  # noqa: E731
         head = _head(pieces())
-    return Content(sniffing.content_format(head, file.name, file.uri), pieces, pieces is not raw)
+    form = sniffing.content_format(head, file.name, file.uri)
+    return Content(form, pieces, is_compressed or bool(encoding))
 
 
 def rewritten(content: Content, options: ReadOptions, origin: str) -> Iterator[bytes]:

@@ -13,6 +13,7 @@ from pydantic import (
 from cuvee.spec.curation import Dedup, Step
 from cuvee.spec.errors import suggest
 from cuvee.spec.fields import Count, Location, Name, Positive, Section, Share, Size, Text, as_list
+from cuvee.spec.media import MediaKeys
 from cuvee.spec.outputs import Outputs
 from cuvee.spec.place import Place, name_from_location
 from cuvee.spec.plain_yaml import typed_scalars
@@ -22,6 +23,8 @@ from cuvee.spec.units import GIB, MIB
 ReasoningMode = Literal["inline", "strip", "native"]
 TextUnit = Literal["line", "paragraph", "file"]
 LongConversations = Literal["drop", "cut"]
+_TOKEN_KEYS = {"append_eod", "strip_newlines", "max_sequence_length", "long_conversations"}
+_TEXT_KEYS = {"content_field", "columns", "reasoning_content", *_TOKEN_KEYS}
 
 
 class Columns(Section):
@@ -41,7 +44,7 @@ class Columns(Section):
         return self
 
 
-class Source(Place):
+class Source(MediaKeys, Place):
     content_field: Text = "text"
     columns: Columns = Columns()
     text_documents: TextUnit = "line"
@@ -56,6 +59,14 @@ class Source(Place):
     long_conversations: LongConversations = "drop"
     max_record_size: Annotated[Size, Field(le=GIB)] = 64 * MIB
     curation: tuple[Step, ...] | None = None
+    license: Text | None = None
+
+    @model_validator(mode="after")
+    def _text_keys_go_with_text(self) -> Self:
+        given = self.model_dump(include=_TEXT_KEYS, exclude_defaults=True)
+        if self.sample_type and given:
+            raise ValueError(f"has `{next(iter(given))}`, which does not go with `sample_type`")
+        return self
 
 
 class Holdout(Section):
@@ -96,7 +107,7 @@ class Quality(Section):
 
 class Blend(Section):
     name: Name
-    tokenizer: Text
+    tokenizer: Text | None = None
     tokenizer_revision: Text | None = None
     chat_template: Text | None = None
     output_dir: Location | None = None
@@ -132,12 +143,57 @@ class Blend(Section):
             raise ValueError("has a `chunk_size`, which needs `order: curriculum`")
         return self
 
+    @model_validator(mode="after")
+    def _tokens_have_a_tokenizer(self) -> Self:
+        if self.tokenizer:
+            return self
+        if not self.outputs.energon:
+            raise ValueError("needs a `tokenizer`, unless it has `outputs: {energon: {}}`")
+        steps = [step for source in self.sources for step in self.steps_of(source)]
+        needs = {
+            "target_tokens": self.target_tokens,
+            "chat_template": self.chat_template,
+            "tokenizer_revision": self.tokenizer_revision,
+            "outputs.packed": self.outputs.packed,
+            "outputs.masks": self.outputs.masks,
+            "order": self.order == "curriculum",
+            "token_count": any(step.token_count for step in steps),
+        }
+        for source in self.sources:
+            needs |= dict.fromkeys(source.model_dump(include=_TOKEN_KEYS, exclude_defaults=True), 1)
+        for key in filter(needs.get, needs):
+            raise ValueError(f"has `{key}`, which needs a `tokenizer`")
+        return self
+
+    @model_validator(mode="after")
+    def _samples_go_to_energon(self) -> Self:
+        if not self.outputs.energon and any(s.sample_type or s.blending for s in self.sources):
+            raise ValueError("has a source with Energon's keys, but no `outputs: {energon: {}}`")
+        clashes = {
+            "target_tokens": self.target_tokens,
+            "dedup: near": self.dedup and self.dedup.method == "near",
+            **{
+                f"outputs.{name}": getattr(self.outputs, name)
+                for name in ("jsonl", "packed", "masks")
+            },
+        }
+        for key in filter(clashes.get, clashes) if any(s.sample_type for s in self.sources) else ():
+            raise ValueError(f"has `{key}`, which cannot cover a source with a `sample_type`")
+        if any(s.repetitions for s in self.sources) and any(s.weight != 1 for s in self.sources):
+            raise ValueError("has both `weight` and `repetitions`; Energon blends by one of them")
+        joined = [source.join.to for source in self.sources if source.join]
+        targets = [s.name for s in self.sources if s.key and s.shape and s.shape.medium]
+        for name in joined:
+            if name not in targets or joined.count(name) > 1:
+                raise ValueError(f"joins `{name}`, which must be media with a `key`, joined once")
+        return self
+
     def steps_of(self, source: Source) -> tuple[Step, ...]:
         return self.curation if source.curation is None else source.curation
 
     @property
     def shares(self) -> list[Fraction]:
-        weights = [Fraction(str(source.weight)) for source in self.sources]
+        weights = [Fraction(0 if s.join else str(s.weight)) for s in self.sources]
         total = sum(weights)
         return [weight / total for weight in weights]
 

@@ -15,12 +15,22 @@ from pydantic import (
     model_validator,
 )
 
-from cuvee.spec.fields import Count, Positive, Section, Share, Text, UnknownFieldError, as_list
+from cuvee.spec.fields import (
+    Count,
+    Positive,
+    Section,
+    Share,
+    Size,
+    Text,
+    UnknownFieldError,
+    as_list,
+)
 from cuvee.spec.place import Place
 from cuvee.spec.plain_yaml import typed_scalars
 
 S = TypeVar("S", bound=Section)
 ENTRY_POINTS = "cuvee.curation"
+MEASURES = ("width", "height", "aspect_ratio", "seconds", "bytes")
 _MODEL = re.compile(r"hf://(datasets/)?[\w.-]+/[\w.-]+(@[\w.-]+)?/.+|(?!\w+://).+")
 
 
@@ -165,6 +175,27 @@ class FineWeb(Section):
     max_newlines_per_word: Positive = 0.3
 
 
+class Media(Section):
+    min_width: Count | None = None
+    max_width: Count | None = None
+    min_height: Count | None = None
+    max_height: Count | None = None
+    min_aspect_ratio: Positive | None = None
+    max_aspect_ratio: Positive | None = None
+    min_seconds: Positive | None = None
+    max_seconds: Positive | None = None
+    min_bytes: Size | None = None
+    max_bytes: Size | None = None
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        if not self.model_dump(exclude_none=True):
+            raise ValueError("needs a limit, such as `min_width`")
+        for measure in MEASURES:
+            _in_order(self, f"min_{measure}", f"max_{measure}")
+        return self
+
+
 class Redact(Section):
     emails: bool = True
     phones: bool = True
@@ -205,6 +236,7 @@ class _Step(Section):
     gopher_repetition: GopherRepetition | None = None
     c4: C4 | None = None
     fineweb: FineWeb | None = None
+    media: Media | None = None
     redact: Redact | None = None
     decontaminate: Decontaminate | None = None
     plugin: Plugin | None = None

@@ -5,26 +5,38 @@ from msgspec import Struct
 from cuvee.spec.identity import digest
 
 
-class ListedFile(Struct, frozen=True):
+class ListedFile(Struct, frozen=True, omit_defaults=True):
     """What a file is, wherever it lies."""
 
     name: str
     size: int
     identity: str
     """`sha256:…` or `git:…` (a blob's SHA-1) on the Hub, `etag:…` on S3, `blake3:…` on disk."""
+    attached: str = ""
+    """For a table that names media files, a digest of the files in its folder."""
+    attached_size: int = 0
+
+    @property
+    def content(self) -> tuple[str, str]:
+        return self.identity, self.attached
 
 
-class SourceFile(ListedFile, frozen=True):
+class SourceFile(ListedFile, frozen=True, kw_only=True):
     """A listed file and how this run reaches it."""
 
     uri: str
     """An absolute path, `s3://bucket/key` or `hf://org/name@commit/path`."""
     stamp: str = ""
     """A local file's size and times when it was hashed."""
+    attached_at: str = ""
+    """Where the store keeps the list of the attached files."""
 
 
 def listed(files: list[SourceFile]) -> list[ListedFile]:
-    return [ListedFile(file.name, file.size, file.identity) for file in files]
+    return [
+        ListedFile(file.name, file.size, file.identity, file.attached, file.attached_size)
+        for file in files
+    ]
 
 
 def listing_digest(files: list[SourceFile]) -> str:
@@ -38,7 +50,7 @@ class FileChanges(Struct, frozen=True):
 
 
 def compare_listings(before: list[ListedFile], after: list[ListedFile]) -> FileChanges:
-    old, new = ({file.name: file.identity for file in files} for files in (before, after))
+    old, new = ({file.name: file.content for file in files} for files in (before, after))
     return FileChanges(
         added=[name for name in new if name not in old],
         removed=[name for name in old if name not in new],

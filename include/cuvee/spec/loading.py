@@ -51,9 +51,11 @@ def load_blend(path: str | Path) -> BlendFile:
         given["name"] = _default_name(path)
     blend = validated(Blend, given, str(path))
     weighted = ["weight" in source.model_fields_set for source in blend.sources]
-    if any(weighted) and not all(weighted):
+    # A joined source is blended as part of another.
+    excused = [given or bool(s.join) for given, s in zip(weighted, blend.sources, strict=True)]
+    if any(weighted) and not all(excused):
         raise BlendError(
-            f"{path}: sources[{weighted.index(False)}] has no `weight`",
+            f"{path}: sources[{excused.index(False)}] has no `weight`",
             "give every source a weight, or none for equal shares",
         )
     return BlendFile(blend, path.absolute(), text)

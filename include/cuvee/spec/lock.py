@@ -42,7 +42,7 @@ class StepPin(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 class Lock(Struct, frozen=True, omit_defaults=True):
     format: int
-    tokenizer: TokenizerPin
+    tokenizer: TokenizerPin | None
     sources: list[SourcePin]
     blend: str | None = None
     """The blend's name, which a release's `config.yaml` no longer has from its file."""

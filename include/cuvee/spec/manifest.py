@@ -1,6 +1,7 @@
 """What a release holds. Paths are relative to the store."""
 
 from collections import Counter
+from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -39,6 +40,8 @@ class Ledger(Struct, frozen=True):
     digest: str
     """Over the values, because a Parquet file's bytes vary with the library that wrote it."""
     shards: list[str]
+    documents: dict[str, int] = {}
+    """For each split, where there are no shards to say it."""
 
 
 class Rows(Struct, frozen=True):
@@ -75,12 +78,26 @@ class SourceEntry(Struct, frozen=True):
     recipe: Recipe
     shards: list[Shard]
     ledgers: list[Ledger]
+    blending: dict[str, Any] = {}
+    """Its keys that only Energon's metadataset uses."""
+
+    @property
+    def amount(self) -> int:
+        """Its training tokens, or its samples if it has no tokens."""
+        return self.tokens or self.documents
+
+    def documents_by_ledger(self, split: str) -> list[int]:
+        counts = {shard.prefix: shard.documents for shard in self.shards_of(split)}
+        return [
+            ledger.documents.get(split, 0) + sum(counts.get(prefix, 0) for prefix in ledger.shards)
+            for ledger in self.ledgers
+        ]
 
     def shards_of(self, split: str) -> list[Shard]:
         return [shard for shard in self.shards if shard.split == split]
 
     def documents_in(self, split: str) -> int:
-        return sum(shard.documents for shard in self.shards_of(split))
+        return sum(self.documents_by_ledger(split))
 
 
 class TokenizerEntry(Struct, frozen=True):
@@ -125,18 +142,18 @@ class OutputRows(Struct, frozen=True):
         return replace(self, omitted=omitted, **sums)
 
 
-class Manifest(Struct, frozen=True):
+class Manifest(Struct, frozen=True, dict=True):
     format: int
     blend: str
     release: str
     settings: dict[str, Any]
     """The blend's own keys that enter the release id, where they differ from the defaults."""
-    tokenizer: TokenizerEntry
+    tokenizer: TokenizerEntry | None
     sources: list[SourceEntry]
     files: list[OutputFile]
     output_rows: list[OutputRows] = []
 
-    @property
+    @cached_property
     def outputs(self) -> Outputs:
         return Outputs.model_validate(self.settings.get("outputs", {}))
 
@@ -155,6 +172,14 @@ class Manifest(Struct, frozen=True):
     def rows_in(self, output: str, split: str) -> list[OutputRows]:
         return [rows for rows in self.output_rows if (rows.output, rows.split) == (output, split)]
 
+    @property
+    def training_packs(self) -> tuple[int, float]:
+        """How many there are, and how full."""
+        packed = self.outputs.packed
+        files = self.files_of("packed", "train", suffix=packed.format[0]) if packed else []
+        count, tokens = sum(file.packs for file in files), sum(file.tokens for file in files)
+        return count, tokens / count / packed.length if packed and count else 0
+
     def packed_share(self, rows: OutputRows) -> float:
         """Packs carry no weights, so this is the share that a trainer will see."""
         return rows.tokens / max(sum(one.tokens for one in self.rows_in("packed", rows.split)), 1)
@@ -169,13 +194,36 @@ class Manifest(Struct, frozen=True):
         shards = sum(shard.bin_size for source in self.sources for shard in source.shards)
         return shards + sum(file.size for file in self.files)
 
+    @cached_property
+    def unit(self) -> str:
+        """What shares are shares of. Energon blends by sample."""
+        return "tokens" if all(source.tokens for source in self.sources) else "samples"
+
+    @cached_property
+    def _shares(self) -> dict[str, tuple[float, int]]:
+        """Each source's weight and size. A joined source is part of another, and has neither."""
+        by_passes = any("repetitions" in source.blending for source in self.sources)
+        found = {}
+        for one in self.sources:
+            size = one.tokens if self.unit == "tokens" else one.documents
+            weight = size * one.blending.get("repetitions", 1) if by_passes else one.weight
+            found[one.name] = (0, 0) if "join" in one.blending else (weight, size)
+        return found
+
     def requested_share(self, source: SourceEntry) -> float:
-        return source.weight / sum(other.weight for other in self.sources)
+        return self._shares[source.name][0] / sum(weight for weight, _ in self._shares.values())
+
+    def achieved_share(self, source: SourceEntry) -> float:
+        return self._shares[source.name][1] / sum(size for _, size in self._shares.values())
 
     def epochs(self, source: SourceEntry) -> float:
         """Passes over a source while training on the budget, or else on the release's size."""
-        wanted = source.budget or self.requested_share(source) * self.tokens
-        return wanted / source.tokens
+        if source.budget:
+            return source.budget / source.tokens
+        if any("repetitions" in other.blending for other in self.sources):
+            return float(source.blending.get("repetitions", 1))
+        achieved = self.achieved_share(source)
+        return self.requested_share(source) / achieved if achieved else 1
 
 
 class Rejected(Struct, frozen=True):

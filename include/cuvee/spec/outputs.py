@@ -1,4 +1,4 @@
-"""A blend's `outputs`. `docs/fine-tuning.md` describes the keys beyond `megatron`."""
+"""A blend's `outputs`. `docs/blends.md` says where each is described."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,7 +11,7 @@ from pydantic import (
 )
 
 from cuvee.spec.fields import Count, Section, Size, Text, as_list
-from cuvee.spec.units import GIB
+from cuvee.spec.units import GIB, MIB
 
 # The limit keeps a shard within the 10,000 pieces of an S3 upload.
 ShardSize = Annotated[Size, Field(le=64 * GIB)]
@@ -39,11 +39,16 @@ class PackedOutput(Section):
     truncate: bool = False
 
 
+class EnergonOutput(Section):
+    shard_size: ShardSize = 256 * MIB
+
+
 class Outputs(Section):
     megatron: MegatronOutput = MegatronOutput()
     jsonl: JsonlOutput | None = None
     masks: MasksOutput | None = None
     packed: PackedOutput | None = None
+    energon: EnergonOutput | None = None
 
     @model_validator(mode="before")
     @classmethod

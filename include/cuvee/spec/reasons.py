@@ -14,6 +14,10 @@ class Dropped(StrEnum):
     TEMPLATE_ERROR = "template_error"
     NESTED_TOO_DEEPLY = "nested_too_deeply"
     WRONG_CELL_COUNT = "wrong_cell_count"
+    MISSING_FILE = "missing_file"
+    OUTSIDE_SOURCE = "outside_source"
+    UNDECODABLE = "undecodable"
+    TOO_MANY_PIXELS = "too_many_pixels"
     HEADER_ROW = "header_row"
     EMPTY = "empty"
     NO_ASSISTANT_TURN = "no_assistant_turn"
@@ -40,6 +44,7 @@ UNREADABLE = frozenset(Dropped) - {
     Dropped.EMPTY,
     Dropped.NO_ASSISTANT_TURN,
     Dropped.TOO_LONG,
+    Dropped.TOO_MANY_PIXELS,
     Dropped.MASK_EMPTY,
 }
 
@@ -53,3 +58,14 @@ class RowError(Exception):
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(reason, detail)
         self.reason, self.detail = str(reason), detail
+
+
+ROW_FAULTS = (RowError, UnicodeEncodeError, RecursionError)
+
+
+def as_row_error(fault: Exception) -> RowError:
+    if isinstance(fault, RowError):
+        # Its frames would keep the whole batch alive.
+        return fault.with_traceback(None)
+    is_deep = isinstance(fault, RecursionError)
+    return RowError(Dropped.NESTED_TOO_DEEPLY if is_deep else Dropped.INVALID_UNICODE)

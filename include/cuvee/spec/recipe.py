@@ -45,11 +45,22 @@ class Masks(Struct, frozen=True):
     """Whether it is trained."""
 
 
+class Samples(Struct, frozen=True):
+    """How rows become Energon's samples."""
+
+    sample_type: str
+    fields: tuple[tuple[str, str], ...]
+    key: str | None
+    metadata: tuple[str, ...]
+    max_pixels: int
+    decode: bool
+
+
 class Recipe(Struct, frozen=True):
     """A field added later needs a default, so that older manifests open and keys hold."""
 
     tokenizer: str
-    """The hash of the tokenizer snapshot."""
+    """The hash of the tokenizer snapshot. Empty if the blend has none."""
     content_field: str
     append_eod: bool | None
     strip_newlines: bool
@@ -65,6 +76,11 @@ class Recipe(Struct, frozen=True):
     minhash: MinHash | None = None
     records: Records | None = None
     masks: Masks | None = None
+    samples: Samples | None = None
+
+    @property
+    def is_tokenized(self) -> bool:
+        return bool(self.tokenizer) and self.samples is None
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -86,6 +102,11 @@ def recipe_for(
 ) -> Recipe:
     dedup, jsonl, masks = blend.dedup, blend.outputs.jsonl, blend.outputs.masks
     near = dedup if dedup and dedup.method == "near" else None
+    records = Records(jsonl.columns if jsonl else (), blend.order == "curriculum")
+    samples = None
+    if source.sample_type:
+        columns, limits = tuple(source.field_columns.items()), (source.max_pixels, source.decode)
+        samples = Samples(source.sample_type, columns, source.key, source.metadata, *limits)
     return Recipe(
         tokenizer=tokenizer,
         content_field=source.content_field,
@@ -101,6 +122,7 @@ def recipe_for(
         quoted_cells=source.quoted_cells,
         curation=curation,
         minhash=MinHash(near.bands, near.rows, near.words) if near else None,
-        records=Records(jsonl.columns, blend.order == "curriculum") if jsonl else None,
+        records=records if (jsonl or blend.outputs.energon) and not samples else None,
+        samples=samples,
         masks=Masks(masks.reasoning) if masks else None,
     )

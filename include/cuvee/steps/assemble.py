@@ -11,7 +11,7 @@ from blake3 import blake3
 from numpy.typing import NDArray
 
 from cuvee.formats import ledger
-from cuvee.formats.megatron import index_pieces, token_dtype
+from cuvee.formats.megatron import index_pieces
 from cuvee.quality.structure import witness
 from cuvee.spec.manifest import SPLITS, Ledger, Shard
 from cuvee.spec.units import MIB
@@ -45,8 +45,9 @@ def _assemble(run: Run, segment: Segment, advance: Advance) -> None:
 
 
 def _write(run: Run, segment: Segment, advance: Advance) -> SegmentReceipt:
-    dtype = token_dtype(run.resolved.tokenizer.vocab_size)
+    dtype = run.token_dtype
     path, hasher = f"{keys.LEDGERS}/{segment.key}.parquet", ledger.LedgerDigest()
+    kept = np.zeros(len(SPLITS), np.int64)
     with ExitStack() as files:
         shards = [
             _ShardWriter(run.store, files, shard_prefix(segment.key, split), split, dtype)
@@ -61,17 +62,20 @@ def _write(run: Run, segment: Segment, advance: Advance) -> SegmentReceipt:
             rows = ledger.published_rows(stretch.rows, name, lines_before, stretch.splits)
             writer.add(rows)
             hasher.add(rows)
+            kept += np.bincount(stretch.splits + 1, minlength=len(SPLITS) + 1)[1:]
     used = [shard for shard in shards if shard.lengths]
     written = [shard.finish() for shard in used]
     witnesses = [witness(one, shard.checksum()) for one, shard in zip(written, used, strict=True)]
     count = sum(piece.stop - piece.start for piece in segment.pieces)
     prefixes = [shard.prefix for shard in written]
-    return SegmentReceipt(Ledger(path, count, hasher.hexdigest(), prefixes), written, witnesses)
+    documents = {} if written else {s: int(n) for s, n in zip(SPLITS, kept, strict=True) if n}
+    described = Ledger(path, count, hasher.hexdigest(), prefixes, documents)
+    return SegmentReceipt(described, written, witnesses)
 
 
 def write_pair(run: Run, segment: Segment, target: Store, prefix: str, advance: Advance) -> str:
     """A segment with no holdout, as a pair outside any release. Returns its `.bin`'s BLAKE3."""
-    dtype = token_dtype(run.resolved.tokenizer.vocab_size)
+    dtype = run.token_dtype
     with ExitStack() as files:
         shard = _ShardWriter(target, files, prefix, "train", dtype, published=False)
         for stretch in stretches(run, segment):

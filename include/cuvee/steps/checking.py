@@ -8,7 +8,7 @@ from msgspec import Struct
 from cuvee.curation.pinning import check_steps
 from cuvee.quality.rules import rules_for
 from cuvee.quality.suite import configured
-from cuvee.sources.paths import match_path
+from cuvee.sources.paths import require_local_paths
 from cuvee.spec.blend import Blend
 from cuvee.spec.errors import about_source
 from cuvee.spec.loading import check_schedule, load_blend
@@ -26,7 +26,8 @@ class CheckedSource(Struct, frozen=True):
 def check_blend(path: Path) -> list[CheckedSource]:
     file = load_blend(path)
     blend = file.blend
-    tokenizer_folder(file)
+    if blend.tokenizer:
+        tokenizer_folder(file)
     chat_template(file)
     read_lock(lock_path(file.path))
     check_expectations(blend)
@@ -35,10 +36,9 @@ def check_blend(path: Path) -> list[CheckedSource]:
     if find_spec("croniter"):
         check_schedule(file)
     for source in blend.sources:
-        for location in map(file.locate, source.path):
-            if "://" not in location:
-                with about_source(source.name):
-                    match_path(location, file.store_uri())
+        with about_source(source.name):
+            locations = map(file.locate, source.path)
+            require_local_paths(locations, file.store_uri(), bool(source.sample_type))
     return [
         CheckedSource(
             source.name, source.hf_dataset or ", ".join(source.path), float(share), budget

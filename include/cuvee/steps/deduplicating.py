@@ -50,12 +50,14 @@ class Deduplicator:
         self._index.forget_from(self._first_rank)
 
     def _add(self, source: int, wave: _Wave, rank: int) -> None:
-        name = self._run.blend.sources[source].name
+        spec = self._run.blend.sources[source]
         for reader, fetched in with_ledgers(self._run, source, wave):
             for rows in reader.ledger(fetched):
-                kept = np.flatnonzero(ledger.numbers(rows, "tokens"))
+                # Two images may well have the same caption, and each needs its own.
+                kept = np.flatnonzero(ledger.kept(rows) & (not spec.join))
                 labels = (
-                    ledger.dictionary(kept * 0, [text]) for text in (name, reader.part.file.name)
+                    ledger.dictionary(kept * 0, [text])
+                    for text in (spec.name, reader.part.file.name)
                 )
                 columns = {
                     "rank": rank + kept,

@@ -28,6 +28,7 @@ class Forecast(Struct, frozen=True):
     parts_cached: int
     parts_to_build: int
     estimated_tokens: int
+    """Or rows, for a source that is not tokenized."""
     requested_share: float
     share: float
     epochs: float | None
@@ -73,6 +74,7 @@ def _guess(run: Run, source: int) -> Callable[[], Rate]:
 
 def _tokens(run: Run, source: int, walk: Schedule) -> int:
     tokens, rows = walk.known.tokens + walk.expected.tokens, walk.known.rows + walk.expected.rows
+    tokens = tokens if run.recipe(source).is_tokenized else rows
     max_rows = run.blend.sources[source].max_samples
     if max_rows and rows > max_rows:
         tokens *= max_rows / rows
@@ -101,6 +103,7 @@ def _why_not_cached(run: Run, index: int, previous: Release | None) -> list[str]
             "curation": "the curation steps, or what they depend on, changed",
             "minhash": "`dedup: near` or its settings changed",
             "records": "the JSONL output or its order changed",
+            "samples": "`sample_type`, `fields` or another of the samples' keys changed",
             "masks": "the loss masks changed",
             "algorithm": "this version of Cuvee processes rows differently",
         }.get(key, f"`{key}` changed from {change.before} to {change.after}")

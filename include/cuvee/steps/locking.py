@@ -64,7 +64,7 @@ def _hint(file: BlendFile) -> str:
 
 def _changes(old: Lock | None, new: Lock) -> list[str]:
     found = []
-    if old is None or old.tokenizer != new.tokenizer:
+    if new.tokenizer and (old is None or old.tokenizer != new.tokenizer):
         found.append(
             f"pinned the tokenizer at {(new.tokenizer.commit or new.tokenizer.sha256)[:12]}"
         )

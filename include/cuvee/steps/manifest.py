@@ -29,6 +29,7 @@ def describe(run: Run, selection: Selection) -> Manifest:
             entry.listing,
             entry.recipe.identity,
             chosen.segments,
+            *filter(None, [entry.blending]),
         )
         for entry, chosen in zip(sources, selection.sources, strict=True)
     ]
@@ -74,4 +75,5 @@ def _entry(run: Run, index: int, chosen: Selected) -> SourceEntry:
         recipe=run.recipe(index),
         shards=[shard for receipt in receipts for shard in receipt.shards],
         ledgers=[receipt.ledger for receipt in receipts],
+        blending=source.blending,
     )

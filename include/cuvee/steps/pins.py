@@ -58,7 +58,7 @@ def pin_blend(
             warnings.append(f"source `{source.name}` has empty files: {some_of(empty)}")
     blend, (step_pins, steps) = file.blend, pin_steps(store, file, lock)
     recipes = [
-        recipe_for(blend, source, tokenizer.sha256, curation)
+        recipe_for(blend, source, tokenizer.sha256 if tokenizer else "", curation)
         for source, curation in zip(blend.sources, steps, strict=True)
     ]
     return Pinned(Lock(FORMAT, tokenizer, pins, blend.name, step_pins), files, recipes, warnings)
@@ -66,15 +66,18 @@ def pin_blend(
 
 def not_covered(file: BlendFile, lock: Lock) -> list[str]:
     """What the blend names and the lock does not."""
-    missing = [] if lock.tokenizer.location == tokenizer_location(file) else ["the tokenizer"]
+    pinned = lock.tokenizer.location if lock.tokenizer else {}
+    missing = [] if pinned == tokenizer_location(file) else ["the tokenizer"]
     sources, missing = file.blend.sources, missing + steps_not_covered(file.blend, lock)
     return missing + [f"source `{s.name}`" for s in sources if not lock.pin_for(s.location)]
 
 
-def _tokenizer(store: Store, file: BlendFile, lock: Lock | None) -> TokenizerPin:
-    if lock is None or lock.tokenizer.location != tokenizer_location(file):
+def _tokenizer(store: Store, file: BlendFile, lock: Lock | None) -> TokenizerPin | None:
+    if file.blend.tokenizer is None:
+        return None
+    pin = lock.tokenizer if lock else None
+    if pin is None or pin.location != tokenizer_location(file):
         return pin_tokenizer(store, file)
-    pin = lock.tokenizer
     can_change = tokenizer_folder(file) or file.blend.chat_template
     if not can_change and has_snapshot(store, pin.sha256):
         return pin

@@ -1,7 +1,9 @@
 """`cuvee preview`: a source's first rows, through the same code that builds them."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
+from io import BytesIO
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +11,7 @@ from msgspec import Struct
 
 from cuvee.curation.pipeline import Curated, curate
 from cuvee.formats import ledger
+from cuvee.releases.samples import described_sample
 from cuvee.sources.options import read_options
 from cuvee.sources.peeking import peek
 from cuvee.sources.rows import RowBatch
@@ -17,10 +20,9 @@ from cuvee.spec.listing import SourceFile
 from cuvee.spec.manifest import Rejected
 from cuvee.spec.reasons import RowError
 from cuvee.steps.deduplicating import duplicate_reason, key_columns, match_keys
-from cuvee.steps.process import example_of, load_tokenizer
+from cuvee.steps.process import encoder_of, example_of, tokenizer_of
 from cuvee.steps.run import Run
 from cuvee.steps.tally import matched
-from cuvee.tokens.engine import GuardedEncoder
 
 _FILES_READ = 3
 
@@ -46,8 +48,8 @@ class Preview(Struct):
 def first_rows(run: Run, source: int) -> Iterator[tuple[SourceFile, RowBatch, int, Curated]]:
     """The start of a few files from across a source, each batch with the lines before it."""
     recipe, files = run.recipe(source), [file for file in run.files(source) if file.size]
-    tokenizer = load_tokenizer(run.store.root, recipe.tokenizer)
-    encoder = GuardedEncoder(tokenizer.engine, tokenizer.engine.why_slow)
+    tokenizer = tokenizer_of(run)
+    encoder = encoder_of(tokenizer)
     with about_source(run.blend.sources[source].name):
         for file in files[:: max(-(-len(files) // _FILES_READ), 1)]:
             lines = 0
@@ -63,7 +65,6 @@ def previews(run: Run, sources: list[int], count: int) -> list[Preview]:
 
 
 def _preview(run: Run, source: int, count: int, seen: dict[object, str]) -> Preview:
-    decode = load_tokenizer(run.store.root, run.resolved.tokenizer.sha256).engine.reference.decode
     found, changes = Preview(run.blend.sources[source].name, 0, {}, [], []), Counter[str]()
     for file, batch, lines, curated in first_rows(run, source):
         found.rows_read += len(batch)
@@ -82,9 +83,21 @@ def _preview(run: Run, source: int, count: int, seen: dict[object, str]) -> Prev
             changed = sorted(map(str, documents.changed.get(row, ())))
             if len(found.documents) < count or any(changes[how] < count for how in changed):
                 changes.update(changed)
-                text = decode(documents.ids[start:end].tolist())
+                text = _text(run, curated, row, documents.ids[start:end].tolist())
                 found.documents.append(Shown(*place, end - start, changed, text))
     return found
+
+
+def _text(run: Run, curated: Curated, row: int, ids: list[int]) -> str:
+    if ids and (tokenizer := tokenizer_of(run)):
+        return tokenizer.engine.reference.decode(ids)
+    if "jsonl" in curated.sides:
+        return curated.sides["jsonl"][row].decode().rstrip()
+    payload, parts = (
+        BytesIO(curated.sides["media"][row]),
+        json.loads(curated.sides["contents"][row]),
+    )
+    return described_sample({name: payload.read(size) for name, size in parts[1]})
 
 
 def _duplicates(
@@ -96,12 +109,12 @@ def _duplicates(
     seen: dict[object, str],
 ) -> dict[int, RowError]:
     """Only among the rows previewed, which fit in memory."""
-    if run.blend.dedup is None:
+    if run.blend.dedup is None or any(s.join for s in run.blend.sources if s.name == source):
         return {}
     rows = ledger.part_rows(batch, curated.documents, 0, curated.columns)
     columns = {name: values.tolist() for name, values in key_columns(run.blend, rows).items()}
     found = {}
-    for row in np.flatnonzero(curated.documents.lengths).tolist():
+    for row in np.flatnonzero(ledger.kept(rows)).tolist():
         keys = [(key, *(columns[name][row] for name in key)) for key in match_keys(run.blend)]
         if first := next((seen[key] for key in keys if key in seen), None):
             found[row] = RowError(duplicate_reason(run.blend), first)

@@ -14,7 +14,6 @@ import xxhash
 
 from cuvee.curation.pipeline import curate
 from cuvee.formats import ledger
-from cuvee.formats.megatron import token_dtype
 from cuvee.sources.cuts import Part
 from cuvee.sources.options import read_options
 from cuvee.sources.reading import read_part
@@ -26,7 +25,6 @@ from cuvee.steps import parts
 from cuvee.steps.parts import Example, PartFiles, PartReceipt
 from cuvee.steps.run import Run, open_run
 from cuvee.steps.tickets import Advance, Job, Ticket, quietly
-from cuvee.store import open_store
 from cuvee.store.paged import DamagedCacheError
 from cuvee.tokens.engine import GuardedEncoder, MismatchError
 from cuvee.tokens.snapshot import load_snapshot
@@ -41,7 +39,7 @@ _loaded: dict[str, Tokenizer] = {}
 
 def process(ticket: Ticket) -> list[Job]:
     run = open_run(ticket)
-    load = partial(load_tokenizer, ticket.store, run.resolved.tokenizer.sha256)
+    load = partial(tokenizer_of, run)
     batch = run.load(f"process-{ticket.source}-{ticket.batch}", list[Part])
     return [
         Job(partial(_process, ticket, part), part.size, load, run.subject(ticket.source, part.file))
@@ -56,11 +54,18 @@ def _process(ticket: Ticket, part: Part, advance: Advance) -> None:
         build_part(run, ticket.source, part, advance)
 
 
-def load_tokenizer(store: str, sha256: str) -> Tokenizer:
+def tokenizer_of(run: Run) -> Tokenizer | None:
+    if run.resolved.tokenizer is None:
+        return None
+    sha256 = run.resolved.tokenizer.sha256
     if sha256 not in _loaded:
         _loaded.clear()
-        _loaded[sha256] = Tokenizer(load_snapshot(open_store(store), sha256))
+        _loaded[sha256] = Tokenizer(load_snapshot(run.store, sha256))
     return _loaded[sha256]
+
+
+def encoder_of(tokenizer: Tokenizer | None) -> GuardedEncoder | None:
+    return GuardedEncoder(tokenizer.engine, tokenizer.engine.why_slow) if tokenizer else None
 
 
 def healing(work: Callable[[], T]) -> T:
@@ -74,33 +79,27 @@ def healing(work: Callable[[], T]) -> T:
 
 
 def build_part(run: Run, source: int, part: Part, advance: Advance = quietly) -> PartReceipt:
-    tokenizer = load_tokenizer(run.store.root, run.resolved.tokenizer.sha256)
-
-    def attempt(why_slow: str | None) -> PartReceipt:
-        engine = tokenizer.engine
-        return healing(
-            lambda: _write(run, source, part, tokenizer, GuardedEncoder(engine, why_slow), advance)
-        )
-
+    tokenizer = tokenizer_of(run)
+    attempt = partial(_write, run, source, part, tokenizer, advance)
     with about_source(run.blend.sources[source].name, part.file.name):
         try:
-            return attempt(tokenizer.engine.why_slow)
+            return healing(attempt)
         except MismatchError:
+            assert tokenizer
             # What was wrong once may be wrong where no audit looks: stop trusting it.
             tokenizer.engine.why_slow = "an audit caught fastokens giving other ids"
-            return attempt(tokenizer.engine.why_slow)
+            return healing(attempt)
 
 
 def _write(
     run: Run,
     source: int,
     part: Part,
-    tokenizer: Tokenizer,
-    encoder: GuardedEncoder,
+    tokenizer: Tokenizer | None,
     advance: Advance,
 ) -> PartReceipt:
-    recipe = run.recipe(source)
-    key, dtype = parts.part_key(part, recipe), token_dtype(tokenizer.snapshot.vocab_size)
+    recipe, encoder = run.recipe(source), encoder_of(tokenizer)
+    key, dtype = parts.part_key(part, recipe), run.token_dtype
     ledger_file, examples, seen = io.BytesIO(), list[Example](), Counter[str]()
     rows = lines = tokens = 0
     with (
@@ -133,8 +132,8 @@ def _write(
         tokens=tokens,
         token_hashes=hashes.pop("bin", []),
         ledger_hash=xxhash.xxh3_128_hexdigest(ledger_file.getbuffer()),
-        why_slow=encoder.why_slow,
-        fallback_documents=encoder.fallback_documents,
+        why_slow=encoder.why_slow if encoder else None,
+        fallback_documents=encoder.fallback_documents if encoder else 0,
         examples=examples,
         side_hashes=hashes,
     )
@@ -145,7 +144,7 @@ def _write(
 def example_of(batch: RowBatch, row: int, error: RowError, rows: int, lines: int) -> Example:
     detail = error.detail
     raw = "" if error.reason == Dropped.RECORD_TOO_LARGE else batch.raw(row)
-    if error.reason == Dropped.MISSING_FIELD:
+    if error.reason == Dropped.MISSING_FIELD and not detail:
         with suppress(ValueError, AttributeError, RecursionError):
             present = [key for key, value in json.loads(raw).items() if value is not None]
             detail = f"its columns are {some_of(present, 20) or 'all null'}"

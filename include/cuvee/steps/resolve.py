@@ -58,8 +58,8 @@ def _resolve(
     blend = file.blend
     lock, warnings = _lock_to_obey(file, request)
     latest_version = read_latest(store, blend.name)[1]
-    # All of them, because a snapshot or a step's model has no name until it is made.
-    is_curated = any(map(blend.steps_of, blend.sources))
+    # All of them, because a snapshot, a model or a list of media has no name until it is made.
+    is_curated = any(blend.steps_of(source) or source.sample_type for source in blend.sources)
     claims.claim(store, run, [keys.TOKENIZERS, *[keys.RAW] * is_curated])
     for name, output in (("JSONL", blend.outputs.jsonl), ("packed", blend.outputs.packed)):
         if output and len(blend.sources) > 1 and not blend.target_tokens:
@@ -73,16 +73,18 @@ def _resolve(
         needed += cache_folders(files, recipe)
     listings = [keys.unit(keys.listing(source.listing)) for source in pinned.lock.sources]
     claims.claim(store, run, needed + listings)
-    snapshot = load_snapshot(store, pin.sha256)
+    tokenizer = None
+    if pin and blend.tokenizer:
+        snapshot = load_snapshot(store, pin.sha256)
+        facts = (pin.commit, pin.sha256, snapshot.vocab_size, snapshot.eod_id)
+        tokenizer = TokenizerEntry(blend.tokenizer, *facts)
     return Resolved(
         blend=blend.model_dump(mode="json", exclude_defaults=True),
         config_text=file.text,
         output_dir=blend.output_dir and file.locate(blend.output_dir),
         lock=pinned.lock,
         recipes=pinned.recipes,
-        tokenizer=TokenizerEntry(
-            blend.tokenizer, pin.commit, pin.sha256, snapshot.vocab_size, snapshot.eod_id
-        ),
+        tokenizer=tokenizer,
         experiment=experiment,
         accept_drift=request.accept_drift,
         requested_by=request.requested_by,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +15,9 @@ from cuvee.spec.recipe import Recipe
 from cuvee.steps.tickets import Ticket
 from cuvee.store import Store, keys, open_store
 
+if TYPE_CHECKING:
+    import numpy as np
+
 T = TypeVar("T")
 
 
@@ -24,7 +27,7 @@ class Resolved(Struct, frozen=True):
     output_dir: str | None
     lock: Lock
     recipes: list[Recipe]
-    tokenizer: TokenizerEntry
+    tokenizer: TokenizerEntry | None
     experiment: bool
     accept_drift: bool
     requested_by: str
@@ -43,6 +46,12 @@ class Run:
     @property
     def id(self) -> str:
         return self.ticket.run
+
+    @property
+    def token_dtype(self) -> "np.dtype[Any]":
+        from cuvee.formats.megatron import token_dtype
+
+        return token_dtype(self.resolved.tokenizer.vocab_size if self.resolved.tokenizer else 0)
 
     def recipe(self, source: int) -> Recipe:
         return self.resolved.recipes[source]

@@ -5,15 +5,17 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from cuvee.formats import ledger
 from cuvee.formats.matches import Matches
-from cuvee.formats.megatron import token_dtype
 from cuvee.sources.cuts import Part
 from cuvee.spec.errors import about_source
 from cuvee.spec.identity import digest
 from cuvee.spec.manifest import Ledger, Shard
+from cuvee.spec.recipe import Recipe
 from cuvee.steps.parts import part_key
 from cuvee.steps.run import Run, open_run
 from cuvee.steps.tickets import Advance, Job, Ticket
@@ -82,12 +84,20 @@ def receipt_key(segment: str) -> str:
     return f"{keys.LEDGERS}/{segment}.json"
 
 
+def lengths_of(rows: pa.Table, recipe: Recipe) -> NDArray[np.int64]:
+    """Each kept row's tokens, or its bytes if it has none."""
+    if recipe.is_tokenized:
+        return ledger.numbers(rows, "tokens").astype(np.int64)
+    sizes = ledger.numbers(rows, "media_size" if recipe.samples else "jsonl_size")
+    return np.where(ledger.kept(rows), sizes, 0)
+
+
 class Segmenter:
     """Cuts at fixed sizes from the start, so that a larger budget keeps the earlier shards."""
 
     def __init__(self, run: Run, source: int, shard_size: int | None) -> None:
         self._run, self._source = run, source
-        self._token_size = token_dtype(run.resolved.tokenizer.vocab_size).itemsize
+        self._token_size = run.token_dtype.itemsize
         self._limit, self._least_cost = shard_size or 2**62, (shard_size or 0) // _MOST_ROWS
         self._pieces: list[list[Piece]] = [[]]
         self._sizes = [0]
@@ -98,8 +108,10 @@ class Segmenter:
             self._matches[part] = digest(matches)
             self._run.save(f"matches/{self._matches[part]}", matches)
 
-    def add(self, piece: Piece, tokens: NDArray[np.int32]) -> None:
-        costs = np.maximum(tokens.astype(np.int64) * self._token_size, self._least_cost)
+    def add(self, piece: Piece, rows: pa.Table) -> None:
+        tokens, recipe = ledger.numbers(rows, "tokens"), self._run.recipe(self._source)
+        sizes = lengths_of(rows, recipe) * (self._token_size if recipe.is_tokenized else 1)
+        costs = np.maximum(sizes, self._least_cost)
         ends, done = np.concatenate([[0], np.cumsum(costs)]), 0
         while done < len(tokens):
             if self._sizes[-1] >= self._limit:

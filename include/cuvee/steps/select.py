@@ -20,7 +20,7 @@ from cuvee.steps.part_reader import with_ledgers
 from cuvee.steps.parts import parts_with_receipts
 from cuvee.steps.plan import MOST_BATCHES
 from cuvee.steps.run import Run, in_batches, open_run
-from cuvee.steps.segments import Piece, Segment, Segmenter, receipt_key, shard_prefix
+from cuvee.steps.segments import Piece, Segment, Segmenter, lengths_of, receipt_key, shard_prefix
 from cuvee.steps.tally import Tally, duplicate_examples, keep_examples, require_documents
 from cuvee.steps.tickets import Ticket
 from cuvee.store.keys import unit
@@ -36,6 +36,8 @@ class Selected(Struct, frozen=True):
     documents: int
     segments: list[str]
     rejected: list[Rejected]
+    lengths: list[int]
+    """Training documents by length: entry n counts those from 2**n up to twice that."""
 
 
 class Selection(Struct, frozen=True):
@@ -70,19 +72,31 @@ def select(ticket: Ticket) -> list[Ticket]:
     run, used = open_run(ticket), PartsUsed()
     sources: list[Selected] = []
     every: list[Segment] = []
-    shard_size = run.blend.outputs.megatron.shard_size
+    outputs, splits = run.blend.outputs, list[list[str]]()
     with deduplicator(run) as duplicates:
         for source, spec in enumerate(run.blend.sources):
             caps = run.blend.budgets[source], spec.max_samples
+            shard_size = ((spec.sample_type and outputs.energon) or outputs.megatron).shard_size
             tally, segments = select_source(run, source, used, *caps, shard_size, duplicates)
             require_documents(run, source, tally)
             every += segments
+            splits.append([split for split in SPLITS if tally.splits[split]])
             keys = [segment.key for segment in segments]
             sources.append(
-                Selected(tally.rows, tally.tokens, tally.documents, keys, tally.rejected)
+                Selected(
+                    tally.rows,
+                    tally.tokens,
+                    tally.documents,
+                    keys,
+                    tally.rejected,
+                    tally.lengths.tolist(),
+                )
             )
 
-    distinct, exports = {segment.key: segment for segment in every}, plan_exports(run.blend, every)
+    distinct, exports = (
+        {segment.key: segment for segment in every},
+        plan_exports(run.blend, every, splits),
+    )
     shards = [shard_prefix(key, split) for key in distinct for split in SPLITS]
     receipts = [*map(receipt_key, distinct), *(export.receipt_key for export in exports)]
     claim(run.store, run.id, [*shards, *set(map(unit, receipts))])
@@ -92,7 +106,7 @@ def select(ticket: Ticket) -> list[Ticket]:
     for batch, segments in enumerate(in_batches(list(distinct.values()), sizes, count)):
         run.save(f"segments-{batch}", segments)
         run.save(f"exports-{batch}", jobs[batch::count])
-    engine = "fastokens" if None in used.why_slow else "transformers"
+    engine = "fastokens" if None in used.why_slow else "transformers" if used.why_slow else "none"
     made = [(export.receipt_key, export.source) for export in exports]
     run.save("selection", Selection(sources, count, used.built, engine, used.warnings, made))
     return [run.ticket_for(batch=batch) for batch in range(count)]
@@ -129,10 +143,10 @@ def select_source(
         taken, readable = 0, tally.read - tally.rows.unreadable
         for rows in reader.ledger(fetched):
             rows = without_duplicates(rows, taken, matches) if matches.rows else rows
-            rows = _up_to_cut(run, rows, tally, budget, max_rows)
+            rows = _up_to_cut(run, source, rows, tally, budget, max_rows)
             keep_examples(tally, duplicate_examples(rows, taken, matches), part, lines_before)
             piece = Piece(part, taken, taken + len(rows), lines_before)
-            segmenter.add(piece, ledger.numbers(rows, "tokens"))
+            segmenter.add(piece, rows)
             taken += len(rows)
             if is_full():
                 break
@@ -143,7 +157,8 @@ def select_source(
         keep_examples(tally, examples, part, lines_before)
         used.fallback_documents += 0 if reader.key in used.built else receipt.fallback_documents
         used.built[reader.key] = receipt.built_by == run.id
-        used.why_slow.add(receipt.why_slow)
+        if run.recipe(source).is_tokenized:
+            used.why_slow.add(receipt.why_slow)
         unreadable = tally.rows.unreadable
         tally.files.add(part, taken == receipt.rows, tally.read - unreadable > readable, examples)
         if is_full():
@@ -166,7 +181,7 @@ def _note_narrow_sample(run: Run, source: int, last: Part, drawn_on: int, used: 
 
 
 def _up_to_cut(
-    run: Run, rows: pa.Table, tally: Tally, budget: int | None, max_rows: int | None
+    run: Run, source: int, rows: pa.Table, tally: Tally, budget: int | None, max_rows: int | None
 ) -> pa.Table:
     """Count and return the rows up to the first that meets a cap."""
     splits = ledger.splits_of(rows, run.blend.holdout)
@@ -176,8 +191,9 @@ def _up_to_cut(
         count = min(count, int(np.searchsorted(training, budget - tally.tokens)) + 1)
     rows, splits = rows.slice(0, count), splits[:count]
     tally.read += count
-    tally.kept += int(np.count_nonzero(splits >= 0))
-    tally.documents += int(np.count_nonzero(splits == 0))
+    tally.splits.update({name: int((splits == code).sum()) for code, name in enumerate(SPLITS)})
+    powers = np.frexp(lengths_of(rows, run.recipe(source))[splits == 0])[1]
+    tally.lengths += np.bincount(powers, minlength=len(tally.lengths) + 1)[1:]
     tally.tokens += int(training[count - 1])
     tally.dropped += ledger.label_counts(rows, "dropped")
     tally.changed += ledger.label_counts(rows, "changed")

@@ -3,7 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from cuvee.curation.records import null_label
 from cuvee.formats import ledger
@@ -22,14 +24,22 @@ class Tally:
     """A source's rows up to its cut. Rows past the cut never reach it."""
 
     read: int = 0
-    kept: int = 0
     tokens: int = 0
-    documents: int = 0
+    splits: Counter[str] = field(default_factory=Counter)
+    lengths: NDArray[np.int64] = field(default_factory=lambda: np.zeros(40, np.int64))
     dropped: Counter[str] = field(default_factory=Counter)
     changed: Counter[str] = field(default_factory=Counter)
     rejected: list[Rejected] = field(default_factory=list)
     examples: Counter[str] = field(default_factory=Counter)
     files: FileTally = field(default_factory=FileTally)
+
+    @property
+    def kept(self) -> int:
+        return self.splits.total()
+
+    @property
+    def documents(self) -> int:
+        return self.splits["train"]
 
     @property
     def rows(self) -> Rows:
@@ -106,7 +116,9 @@ def _nothing_to_train_on(run: Run, source: int, tally: Tally) -> SourceError:
     example = next(rejected for rejected in tally.rejected if rejected.reason == reason)
     counts = ", ".join(f"{count:,} {name}" for name, count in tally.dropped.most_common())
     problem, hint = f"has no usable row ({counts})", "correct the data, or the source's settings"
-    if reason == Dropped.MISSING_FIELD:
+    if reason == Dropped.MISSING_FIELD and spec.sample_type:
+        hint = "map the sample's `fields` to the columns, or the tar's parts, that hold them"
+    elif reason == Dropped.MISSING_FIELD:
         problem = f"has no usable row with the column `{spec.content_field}` ({counts})"
         hint = "set `content_field` to the column that holds the text or conversation"
     return SourceError(f"{subject} {problem}; {example.place}: {example.detail or reason}", hint)

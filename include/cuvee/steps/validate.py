@@ -5,7 +5,7 @@ from functools import partial
 import msgspec
 
 from cuvee.quality import drift, metrics
-from cuvee.quality.outputs import unaccounted_files
+from cuvee.quality.outputs import empty_splits, unaccounted_files
 from cuvee.quality.rules import rules_for
 from cuvee.quality.structure import check_written
 from cuvee.quality.suite import run_rules
@@ -66,7 +66,12 @@ def validate(ticket: Ticket) -> Ticket:
         report = published.quality()
     else:
         tables = metrics.tables(manifest, run.blend.quality)
-        report = QualityReport([structure, *run_rules(rules_for(run.blend), tables)], tables)
+        checks = [structure, *run_rules(rules_for(run.blend), tables)]
+        if run.blend.outputs.energon:
+            empty = empty_splits(manifest)
+            checks.append(Check("splits", "error", not empty, empty))
+        lengths = metrics.length_table(manifest, [source.lengths for source in selection.sources])
+        report = QualityReport(checks, tables | {"lengths": lengths})
     report = _with_drift(run, manifest, report)
     if report.findings("error"):
         raise _refusal(run, manifest, selection, report)

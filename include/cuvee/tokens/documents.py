@@ -14,7 +14,7 @@ from cuvee.sources.conversations import Conversation, with_reasoning
 from cuvee.sources.rows import RowBatch
 from cuvee.sources.shapes import Row, content_of, holds_conversations
 from cuvee.spec.errors import TokenizerError
-from cuvee.spec.reasons import Changed, Dropped, RowError
+from cuvee.spec.reasons import ROW_FAULTS, Changed, Dropped, RowError, as_row_error
 from cuvee.spec.recipe import Recipe
 from cuvee.tokens.engine import GuardedEncoder
 from cuvee.tokens.masks import Span, trained_spans
@@ -25,7 +25,7 @@ from cuvee.tokens.tokenizer import Tokenizer
 _CHARACTERS_PER_TOKEN = 8
 # A longer conversation cannot be short enough to be worth the memory of finding out.
 _ALWAYS_ENCODED = 2_000_000
-_NO_HASH = bytes(16)
+NO_HASH = bytes(16)
 _OWN_TEXT = ("content", "reasoning_content", "tool_calls")
 
 
@@ -108,6 +108,28 @@ def tokenize(
     return Documents(ids, lengths, closed, is_chat, draft.hashes, draft.dropped, changed, masks)
 
 
+def untokenized(batch: RowBatch, recipe: Recipe, curate: Curate | None) -> Documents:
+    """For a blend without a tokenizer, whose rows are only normalised and curated."""
+    draft = _mixed_draft(batch, recipe, None, curate)
+    is_chat = np.isin(np.arange(len(batch)), list(draft.contents))
+    for row, text in enumerate(draft.texts):
+        if not (text or is_chat[row]):
+            draft.dropped.setdefault(row, RowError(Dropped.EMPTY))
+    changed = {row: how for row, how in draft.changed.items() if how and row not in draft.dropped}
+    return without_tokens(is_chat, draft.hashes, draft.dropped, changed)
+
+
+def without_tokens(
+    conversations: NDArray[np.bool_],
+    hashes: list[bytes],
+    dropped: dict[int, RowError],
+    changed: dict[int, set[str]],
+) -> Documents:
+    lengths = np.zeros(len(hashes), np.int64)
+    ids, closed = np.zeros(0, np.uint32), lengths.astype(np.bool_)
+    return Documents(ids, lengths, closed, conversations, hashes, dropped, changed)
+
+
 def _plain_draft(batch: RowBatch, recipe: Recipe) -> _Draft | None:
     """The usual case, with no Python loop: every row is text."""
     if holds_conversations(recipe):
@@ -121,10 +143,10 @@ def _plain_draft(batch: RowBatch, recipe: Recipe) -> _Draft | None:
 
 
 def _mixed_draft(
-    batch: RowBatch, recipe: Recipe, tokenizer: Tokenizer, curate: Curate | None
+    batch: RowBatch, recipe: Recipe, tokenizer: Tokenizer | None, curate: Curate | None
 ) -> _Draft:
     column, count = cache(batch.column), len(batch)
-    draft = _Draft([""] * count, [_NO_HASH] * count, {})
+    draft = _Draft([""] * count, [NO_HASH] * count, {})
 
     def value(name: str) -> Any:
         return column(name)[row]
@@ -144,14 +166,15 @@ def _mixed_draft(
                 continue
             if isinstance(content, str):
                 draft.texts[row] = content
-            else:
+            elif tokenizer:
                 _add_conversation(draft, row, content, recipe, tokenizer)
-        except RowError as error:
-            draft.dropped[row] = error.with_traceback(None)
-        except UnicodeEncodeError:
-            draft.dropped[row] = RowError(Dropped.INVALID_UNICODE)
-        except RecursionError:
-            draft.dropped[row] = RowError(Dropped.NESTED_TOO_DEEPLY)
+            else:
+                draft.contents[row] = []
+                has_reasoning = any(turn.get("reasoning_content") for turn in content.messages)
+                if has_reasoning and recipe.reasoning_content == "strip":
+                    draft.changed[row].add(Changed.REASONING_STRIPPED)
+        except ROW_FAULTS as error:
+            draft.dropped[row] = as_row_error(error)
     draft.dropped |= batch.errors
     return draft
 

@@ -32,7 +32,7 @@ def tokenizer_location(file: BlendFile) -> dict[str, str]:
 
 def tokenizer_folder(file: BlendFile) -> Path | None:
     """The folder that the blend names, or None for a Hub id."""
-    name = file.blend.tokenizer
+    name = str(file.blend.tokenizer)
     folder = Path(file.locate(name))
     if folder.is_dir():
         return folder
@@ -50,7 +50,7 @@ def chat_template(file: BlendFile) -> str | None:
 def pin_tokenizer(store: Store, file: BlendFile, commit: str | None = None) -> TokenizerPin:
     blend, folder, template = file.blend, tokenizer_folder(file), chat_template(file)
     if folder is None:
-        commit = commit or _hub_commit(blend.tokenizer, blend.tokenizer_revision)
+        commit = commit or _hub_commit(str(blend.tokenizer), blend.tokenizer_revision)
     inputs = _folder_hashes(folder) if folder else (blend.tokenizer, commit)
     libraries = (version("transformers"), version("tokenizers"))
     key = keys.lookup(digest("tokenizer", inputs, template, libraries, ALGORITHM))

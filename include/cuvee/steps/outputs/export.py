@@ -28,6 +28,8 @@ class Export(Struct, frozen=True):
     """None if it mixes sources."""
     spans: list[tuple[int, int, int]] = []
     """For packs: each segment's window, and the tokens between which its rows start."""
+    texts: dict[str, str] = {}
+    """Small files that are known as soon as it is planned."""
 
     @property
     def receipt_key(self) -> str:
@@ -95,6 +97,15 @@ class OutputFiles(ExitStack):
             described = OutputFile(self._output, split, self._export.path(name), "", 0)
             self._files[name] = HashedFile(self, self._store, described)
         return self._files[name]
+
+    def add_indexed(self, name: str, split: str, sample: Bytes) -> None:
+        """Energon's index holds where each sample starts, and where the last one ends."""
+        file, index = self.get(name, split), self.get(f"{name}.idx", split)
+        if not file.documents:
+            index.write(bytes(8))
+        file.write(sample)
+        file.documents += 1
+        index.write(file.tell().to_bytes(8, "little"))
 
     def records(self) -> list[OutputFile]:
         return [self._files[name].record() for name in sorted(self._files)]

@@ -5,7 +5,7 @@ from functools import partial
 
 from cuvee.quality.outputs import check_file
 from cuvee.spec.blend import Blend
-from cuvee.steps.outputs import jsonl, masks, packed
+from cuvee.steps.outputs import energon, jsonl, masks, metadataset, packed
 from cuvee.steps.outputs.export import Export, ExportReceipt
 from cuvee.steps.run import Run, open_run
 from cuvee.steps.segments import Segment
@@ -17,17 +17,24 @@ _WRITERS: dict[str, Callable[[Run, Export, Advance], ExportReceipt]] = {
     "masks": masks.write,
     "parquet": packed.write,
     "npy": packed.write,
+    "lines": energon.write_lines,
+    "tars": energon.write_tars,
+    "index": energon.write_index,
+    "metadataset": metadataset.write,
+    "join": metadataset.write_join,
 }
 
 
-def plan_exports(blend: Blend, segments: list[Segment]) -> list[Export]:
-    return [one for output in (jsonl, masks, packed) for one in output.plan(blend, segments)]
+def plan_exports(blend: Blend, segments: list[Segment], splits: list[list[str]]) -> list[Export]:
+    """`splits` are those in which each source has a document."""
+    plans = [output.plan(blend, segments) for output in (jsonl, masks, packed, energon)]
+    return [one for plan in (*plans, metadataset.plan(blend, segments, splits)) for one in plan]
 
 
 def export_jobs(ticket: Ticket, work: Callable[[Run, Export, Advance], object]) -> list[Job]:
     run = open_run(ticket)
     return [
-        Job(partial(work, run, one), one.size, subject=f"the {one.kind} output")
+        Job(partial(work, run, one), one.size, subject=f"an output's {one.kind}")
         for one in run.load(f"exports-{ticket.batch}", list[Export])
     ]
 

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuvee.formats import packing
-from cuvee.formats.megatron import token_dtype
 from cuvee.formats.packed import NpySpool, PackCounts, write_parquet
 from cuvee.formats.packing import Fitted, Packs, Sequences
 from cuvee.spec.blend import Blend
@@ -120,7 +119,7 @@ def _packed(
 
 
 def _read(run: Run, window: _Window, advance: Advance) -> dict[str, list[tuple[int, Sequences]]]:
-    dtype, found = token_dtype(run.resolved.tokenizer.vocab_size), defaultdict(list)
+    dtype, found = run.token_dtype, defaultdict(list)
     for segment, start, end in window:
         before = 0
         for stretch in all_stretches(run, [segment], advance):

@@ -1,0 +1,113 @@
+"""Finds out what a media file is by decoding it. Its name is never trusted."""
+
+import io
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from cuvee.spec.reasons import Dropped, RowError
+
+# Only these, because other decoders start programs or follow addresses within the file.
+IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP")
+_CONTAINERS = ("mov", "matroska", "avi", "flv", "wav", "flac", "mp3", "ogg")
+_SUFFIXES = {"jpeg": "jpg", "mpo": "jpg", "mov": "mp4", "matroska": "mkv"}
+
+
+@dataclass(frozen=True)
+class Medium:
+    suffix: str
+    bytes: int
+    width: int | None = None
+    height: int | None = None
+    seconds: float | None = None
+
+    @property
+    def aspect_ratio(self) -> float | None:
+        return self.width / self.height if self.width and self.height else None
+
+
+def examine(data: bytes, kind: str, max_pixels: int, decode: bool) -> Medium:
+    """Without `decode`, only the header is read."""
+    try:
+        if kind == "image":
+            return _image(data, max_pixels, decode)
+        return _clip(data, kind, max_pixels, decode)
+    except (RowError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        # Its text may hold an address in memory, which would differ from run to run.
+        raise RowError(Dropped.UNDECODABLE, f"no whole {kind}: {type(error).__name__}") from None
+
+
+@cache
+def pillow() -> Any:
+    from PIL import Image
+
+    # Cuvee applies the source's own limit, before anything is decoded.
+    Image.MAX_IMAGE_PIXELS = None
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    return Image
+
+
+def _image(data: bytes, max_pixels: int, decode: bool) -> Medium:
+    image = pillow().open(io.BytesIO(data), formats=IMAGE_FORMATS)
+    medium = Medium(_suffix(image.format), len(data), *image.size)
+    _require_pixels(image.width, image.height, max_pixels)
+    if decode:
+        # A JPEG decodes several times faster at an eighth of its size, and every byte is read.
+        image.draft(None, (1, 1))
+        image.load()
+    return medium
+
+
+def _clip(data: bytes, kind: str, max_pixels: int, decode: bool) -> Medium:
+    import av
+
+    only = {"format_whitelist": ",".join(_CONTAINERS), "protocol_whitelist": "none"}
+    with av.open(io.BytesIO(data), "r", options=only, metadata_errors="replace") as container:
+        streams: Any = getattr(container.streams, kind)
+        if not streams:
+            raise RowError(Dropped.UNDECODABLE, f"it has no {kind} stream")
+        stream = streams[0]
+        width, height = (stream.width, stream.height) if kind == "video" else (None, None)
+        _require_pixels(width or 0, height or 0, max_pixels)
+        seconds = (container.duration or 0) / av.time_base
+        if decode or not seconds:
+            stream.codec_context.thread_count = 1
+            # A later frame may be larger than the first. Decoders count their padding too.
+            most = str(min(2 * max_pixels + 2**16, 2**31 - 1))
+            stream.codec_context.options = {"err_detect": "explode", "max_pixels": most}
+            seconds = _decoded_seconds(container, stream)
+        suffix = _suffix(container.format.name.partition(",")[0])
+    return Medium(suffix, len(data), width, height, seconds)
+
+
+def _decoded_seconds(container: Any, stream: Any) -> float:
+    start = end = None
+    for frame in container.decode(stream):
+        length = (
+            frame.samples / frame.sample_rate
+            if stream.type == "audio"
+            else float((frame.duration or 0) * (frame.time_base or 0))
+        )
+        at = (end or 0.0) if frame.time is None else frame.time
+        start, end = at if start is None else start, at + length
+    if start is None or end is None:
+        raise RowError(Dropped.UNDECODABLE, "it has no frame")
+    # A file cut between two frames decodes without complaint.
+    alone = (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0
+    stated = float(stream.duration * stream.time_base) if stream.duration else alone
+    # An MP3's length is often only an estimate.
+    if end - start < 0.9 * stated - 0.25 and container.format.name != "mp3":
+        raise RowError(Dropped.UNDECODABLE, f"it ends at {end - start:.1f} s of {stated:.1f}")
+    return round(float(end - start), 6)
+
+
+def _require_pixels(width: int, height: int, max_pixels: int) -> None:
+    if width * height > max_pixels:
+        raise RowError(Dropped.TOO_MANY_PIXELS, f"{width} by {height}, past `max_pixels`")
+
+
+def _suffix(form: str) -> str:
+    return _SUFFIXES.get(form.lower(), form.lower())

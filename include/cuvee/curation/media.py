@@ -1,0 +1,92 @@
+"""Turns rows into Energon's samples, and holds the `media` step."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_64, xxh3_64_digest
+
+from cuvee.curation.decoding import examine
+from cuvee.curation.records import as_json
+from cuvee.curation.sample import Sample
+from cuvee.sources.shapes import Row
+from cuvee.spec.curation import MEASURES, Media
+from cuvee.spec.media import SHAPES
+from cuvee.spec.reasons import Dropped, RowError
+from cuvee.spec.recipe import Samples
+
+# A sample's key, if its row gives one, and its parts by name.
+Parts = tuple[str | None, dict[str, bytes]]
+
+
+def within_limits(limits: Media, sample: Sample) -> str | None:
+    """A limit passes what has no such measure, as an image has no seconds."""
+    for name in MEASURES:
+        value = getattr(sample.medium, name, None)
+        least, most = getattr(limits, f"min_{name}"), getattr(limits, f"max_{name}")
+        if value is not None and least and value < least:
+            return f"min_{name}: {value:g}"
+        if value is not None and most and value > most:
+            return f"max_{name}: {value:g}"
+    return None
+
+
+def sample_of(
+    row: Row, recipe: Samples, make: Callable[[str], Sample], run_steps: Callable[[Sample], None]
+) -> tuple[bytes, Parts, set[str]]:
+    """A row's hash, its parts, and how the steps changed it."""
+    shape, fields = SHAPES[recipe.sample_type], dict(recipe.fields)
+    has_text = shape.text in fields
+    sample = make(
+        _text(row(fields[shape.text or ""]), fields[shape.text or ""]) if has_text else ""
+    )
+    data = row(fields[shape.medium]) if shape.medium else b""
+    key = _text(row(recipe.key), recipe.key) if recipe.key else None
+    content = _hash(data, sample.text, _answers(row, fields))
+    if shape.medium:
+        sample.medium = examine(data, shape.medium, recipe.max_pixels, recipe.decode)
+    run_steps(sample)
+
+    parts = {sample.medium.suffix: data} if sample.medium else {}
+    if has_text:
+        parts["txt"] = _text(sample.text, "text").encode()
+    # Through the sample, so that redaction reaches these too.
+    more = {name: sample.column(name) for name in recipe.metadata}
+    if "answers" in fields:
+        more["answers"] = _answers(sample.column, fields)
+    if more:
+        parts["json"] = as_json(more)
+    return content, (key, parts), sample.changes
+
+
+def _hash(data: bytes, text: str, answers: list[str]) -> bytes:
+    """The holdout reads the first half, so all that is said of one image stays on one side."""
+    first = xxh3_64_digest(data or text.encode())
+    whole = xxh3_64(data, seed=1)
+    whole.update(msgspec.json.encode([text, answers]))
+    return first + whole.digest()
+
+
+def _text(value: Any, column: str) -> str:
+    if value is None:
+        raise RowError(Dropped.MISSING_FIELD, f"it has no `{column}`")
+    if type(value) not in (str, int, float, bool):
+        raise RowError(Dropped.WRONG_TYPE, f"`{column}` is {type(value).__name__}, not text")
+    if not str(value).strip():
+        raise RowError(Dropped.EMPTY)
+    return str(value)
+
+
+def _answers(row: Row, fields: dict[str, str]) -> list[str]:
+    if "answers" not in fields:
+        return []
+    value = row(fields["answers"])
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        # A CSV cell can hold a list only as JSON.
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if value == []:
+        raise RowError(Dropped.EMPTY)
+    return [_text(one, fields["answers"]) for one in (value if type(value) is list else [value])]

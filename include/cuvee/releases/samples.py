@@ -1,0 +1,53 @@
+"""Reads single samples of a release's Energon datasets, by range."""
+
+import struct
+import tarfile
+from dataclasses import dataclass
+
+from cuvee.formats import tars
+from cuvee.releases.catalog import Release
+from cuvee.spec.errors import StoreError
+from cuvee.spec.manifest import SourceEntry
+from cuvee.spec.units import format_size
+
+_TEXT_PARTS = ("txt", "json")
+
+
+@dataclass(frozen=True)
+class Sample:
+    path: str
+    number: int
+    """Within that file."""
+    key: str | None
+    parts: dict[str, bytes]
+
+
+def read_sample(release: Release, source: SourceEntry, split: str, number: int) -> Sample:
+    store = release.store
+    for file in release.manifest.files_of("energon", split, source.name):
+        if number >= file.documents:
+            number -= file.documents
+            continue
+        try:
+            edges = struct.unpack(
+                "<2Q", store.read(f"{file.path}.idx", 8 * number, 8 * number + 16)
+            )
+            data = store.read(file.path, *edges)
+            if file.path.endswith(".tar"):
+                return Sample(file.path, number, *tars.read_sample(data))
+        except (struct.error, tarfile.TarError, ValueError, IndexError):
+            raise StoreError(f"{file.path} or its index is damaged", "run `cuvee verify`") from None
+        return Sample(file.path, number, None, {"json": data.rstrip()})
+    raise StoreError(
+        f"source `{source.name}` has fewer samples than its ledger", "run `cuvee verify`"
+    )
+
+
+def described_sample(parts: dict[str, bytes]) -> str:
+    """Its texts, and a line for its medium."""
+    return "\n".join(
+        data.decode(errors="replace")
+        if name in _TEXT_PARTS
+        else f"[{name}, {format_size(len(data))}]"
+        for name, data in parts.items()
+    )

@@ -1,0 +1,94 @@
+"""Energon's own loader, pointed at a release."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from megatron.energon import WorkerConfig, get_savable_loader, get_train_dataset, get_val_dataset
+
+from cuvee.formats.energon import SPLIT_PARTS
+from cuvee.releases.catalog import Release, open_release
+from cuvee.releases.usage import metadataset_path
+from cuvee.spec.errors import TrainingError, suggest
+from cuvee.spec.identity import digest
+from cuvee.spec.loading import store_uri
+from cuvee.store import open_store
+from cuvee.train.releases import cache_folder
+from cuvee.train.task_encoders import AudioTaskEncoder, MixedTaskEncoder
+
+
+def energon_loader(
+    release: str,
+    store: str | Path | None = None,
+    *,
+    batch_size: int | None,
+    split: str = "train",
+    num_workers: int = 2,
+    worker_config: Any = None,
+    task_encoder: Any = None,
+    **options: Any,
+) -> Any:
+    """`options` go to `get_train_dataset`, or to `get_val_dataset` for a held-out split."""
+    found = open_release(open_store(store_uri(str(store or ""))), release)
+    path, manifest = metadataset_path(found), found.manifest
+    if path is None:
+        raise TrainingError(f"{found.reference} has no `energon` output", "add it to `outputs`")
+    split = "valid" if split in ("val", "validation") else split
+    splits = [one for one in SPLIT_PARTS if any(s.documents_in(one) for s in manifest.sources)]
+    if split not in splits:
+        raise TrainingError(
+            f"{found.reference} has no split `{split}`", suggest(split, splits, "splits")
+        )
+    if task_encoder is None and batch_size and _is_mixed(found):
+        task_encoder, batch_size = MixedTaskEncoder(batch_size), None
+    options |= {
+        "split_part": SPLIT_PARTS[split],
+        "batch_size": batch_size,
+        "task_encoder": task_encoder or AudioTaskEncoder(),
+        "worker_config": worker_config or WorkerConfig.default_worker_config(num_workers),
+    }
+    location = _address(found.store.uri(path))
+    if split != "train":
+        return get_savable_loader(get_val_dataset(location, **options))
+    has_join = any("join" in source.blending for source in manifest.sources)
+    if has_join and (options.get("shuffle_buffer_size") or 0) > 1:
+        message = "Energon cannot restore a join that passes through a shuffle buffer"
+        raise TrainingError(message, "shuffle with a small `max_samples_per_sequence` instead")
+    shuffling = {
+        "shuffle_buffer_size": None if has_join else 100,
+        "max_samples_per_sequence": 1 if has_join else 100,
+    }
+    return get_savable_loader(get_train_dataset(location, **shuffling | options))
+
+
+def _is_mixed(release: Release) -> bool:
+    """Even one source of JSONL may hold both texts and conversations."""
+    recipes = [s.recipe.samples for s in release.manifest.sources if "join" not in s.blending]
+    joins = any("join" in source.blending for source in release.manifest.sources)
+    types = {recipe.sample_type if recipe else None for recipe in recipes}
+    return len(types) > 1 or None in types or (joins and len(recipes) > 1)
+
+
+def _address(uri: str) -> str:
+    """Energon reaches S3 by a named profile. Its file holds no credentials: boto3 finds those."""
+    if not uri.startswith("s3://"):
+        return uri
+    from multistorageclient import StorageClientConfig
+
+    from cuvee.store.s3_client import client, split_uri
+
+    (bucket, key), server = split_uri(uri), client().meta
+    options = {"base_path": bucket, "endpoint_url": server.endpoint_url}
+    options |= {"region_name": server.region_name.replace("aws-global", "us-east-1")}
+    name, folder = f"cuvee-{digest(options)[:12]}", open_store(str(cache_folder("profiles")))
+    _, current = StorageClientConfig.read_msc_config()
+    if current and current.startswith(folder.root):
+        settings = json.loads(Path(current).read_text())
+    else:
+        # The user's own file may hold secrets, so it is included and not copied.
+        settings = {"profiles": {}, **({"include": [current]} if current else {})}
+    settings["profiles"][name] = {"storage_provider": {"type": "s3", "options": options}}
+    folder.save(f"{digest(settings)}.json", settings)
+    os.environ["MSC_CONFIG"] = folder.uri(f"{digest(settings)}.json")
+    return f"msc://{name}/{key}"

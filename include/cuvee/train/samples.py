@@ -1,0 +1,43 @@
+"""Samples that Energon has no class for. Published datasets name this module."""
+
+import dataclasses
+import io
+from typing import Any
+
+from megatron.energon import CaptioningSample, ImageSample, Sample
+from megatron.energon.av import AVDecoder
+from megatron.energon.edataclass import edataclass
+
+
+@edataclass
+class AudioSample(Sample):  # type: ignore[misc]
+    audio: AVDecoder
+    caption: str | None = None
+    sample_rate: int | None = None
+    """Set once `audio` has been decoded to a waveform."""
+
+    def __post_init__(self) -> None:
+        # Energon leaves Ogg undecoded, though its decoder reads it.
+        if isinstance(self.audio, bytes):
+            self.audio = AVDecoder(io.BytesIO(self.audio))
+
+
+@edataclass
+class VideoSample(Sample):  # type: ignore[misc]
+    video: AVDecoder
+    caption: str | None = None
+
+
+@edataclass
+class RecordSample(Sample):  # type: ignore[misc]
+    """A line of JSONL that is more than a text, such as a conversation's `messages`."""
+
+    record: dict[str, Any]
+
+
+def with_text(sample: Any, text: Any) -> Any:
+    """A join's result: the sample, with the text as its caption or its question."""
+    fields = {field.name: getattr(sample, field.name) for field in dataclasses.fields(sample)}
+    fields["__sources__"] = (*(sample.__sources__ or ()), *(text.__sources__ or ()))
+    fields["context" if "context" in fields else "caption"] = text.text
+    return (CaptioningSample if isinstance(sample, ImageSample) else type(sample))(**fields)

@@ -1,0 +1,204 @@
+import gzip
+import json
+import os
+
+import pytest
+
+from cuvee.sources import cuts, media
+from cuvee.spec.errors import SourceError
+from cuvee.spec.loading import load_blend
+from cuvee.steps.locking import write_lock
+from tests.support.data import jsonl, parquet, table
+from tests.support.media import (
+    CAPTIONS,
+    ENERGON,
+    captioned_folder,
+    captions,
+    clip,
+    picture,
+    samples,
+    sound,
+    tar,
+)
+
+COUNT = 12
+EXPECTED = [{"png": picture(n), "txt": f"photo {n}".encode()} for n in range(COUNT)]
+
+
+def build(project, *sources, store=None, workers=1, **settings):
+    project.blend(*sources, **{"tokenizer": None} | ENERGON | settings)
+    return project.build(store, workers)
+
+
+def files_in(layout):
+    """The same samples, and the `fields` that find them."""
+    rows = [{"file_name": f"in/{n}.png", "text": f"photo {n}"} for n in range(COUNT)]
+    images = {f"in/{n}.png": picture(n) for n in range(COUNT)}
+    members = {}
+    for n, row in enumerate(rows):
+        members |= {f"./a/{n}.PNG": picture(n), f"./a/{n}.json": json.dumps({"of": [row]}).encode()}
+    in_tar = {"image": "jpg,png", "caption": "json[of][0][text]"}
+    embedded = [
+        {"image": {"bytes": picture(n), "path": "x"}, "caption": f"photo {n}"} for n in range(COUNT)
+    ]
+    cells = [("file_name", "text"), *((r["file_name"].replace("/", "\\"), r["text"]) for r in rows)]
+    return {
+        "jsonl": (
+            {"metadata.jsonl": jsonl(rows), "stats.json": b"{}", **images},
+            CAPTIONS["fields"],
+        ),
+        "csv": ({"metadata.csv": table(cells, ";", "utf-8-sig"), **images}, CAPTIONS["fields"]),
+        "tar": ({"0.tar": tar(members), "0_stats.json": b"{}"}, in_tar),
+        "tar.gz": ({"0.tar.gz": gzip.compress(tar(members))}, in_tar),
+        "parquet": ({"0.parquet": parquet(embedded, row_group_size=5)}, {}),
+        "binary": (
+            {"0.parquet": parquet([r | {"image": r["image"]["bytes"]} for r in embedded])},
+            {},
+        ),
+    }[layout]
+
+
+@pytest.mark.parametrize("layout", ["jsonl", "csv", "tar", "tar.gz", "parquet", "binary"])
+def test_every_layout_gives_the_same_samples_however_it_is_cut(project, layout, monkeypatch):
+    monkeypatch.setattr(cuts, "PART_SIZE", 5000)
+    monkeypatch.setattr(media, "BATCH_SIZE", 600)
+    files, fields = files_in(layout)
+    for name, data in files.items():
+        project.write(f"data/{name}", data)
+    built = build(project, {"path": "data", **CAPTIONS, "fields": fields})
+    assert list(samples(built).values()) == EXPECTED
+    assert (built.result.parts.built > 1, built.manifest["tokenizer"]) == (True, None)
+    if layout in ("jsonl", "csv"):
+        assert [row["line"] - (layout == "csv") for row in built.ledger()] == [*range(1, COUNT + 1)]
+
+
+@pytest.mark.parametrize("layout", ["jsonl", "tar", "parquet"])
+def test_the_hub_serves_each_layout(project, hub, layout):
+    files, fields = files_in(layout)
+    hub.commit(
+        "acme/photos",
+        {f"train/{name}": data for name, data in files.items() if "stats" not in name},
+    )
+    built = build(project, {"hf_dataset": "acme/photos", **CAPTIONS, "fields": fields})
+    assert list(samples(built).values()) == EXPECTED
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("layout", ["jsonl", "tar", "parquet"])
+def test_s3_serves_each_layout(project, s3, layout):
+    from cuvee.store import open_store
+
+    files, fields = files_in(layout)
+    for name, data in files.items():
+        open_store(s3).put(f"data/{name}", data)
+    built = build(project, {"path": f"{s3}/data", **CAPTIONS, "fields": fields})
+    assert list(samples(built).values()) == EXPECTED
+
+
+def test_bad_files_are_dropped_by_reason_and_nothing_outside_is_read(project):
+    source, secret = captioned_folder(project, 1), project.write("secret.png", picture(99))
+    bad = {
+        "cut.png": picture(1)[:-200],
+        "cut.jpg": picture(2, (64, 64), "JPEG")[:-500],
+        "page.png": b"<html>",
+        "huge.png": picture(3, (200, 200)),
+        "named-wrongly.png": picture(4, form="JPEG"),
+    }
+    for name, data in bad.items():
+        project.write(f"photos/{name}", data)
+    os.symlink(secret, project.folder / "photos/link.png")
+    names = ["0.png", *bad, "gone.png", "../secret.png", str(secret), "link.png", None]
+    rows = [{"file_name": name, "text": "a"} for name in names] + [
+        {"file_name": "0.png", "text": " "}
+    ]
+    project.write("photos/metadata.jsonl", rows)
+    built = build(project, source | {"max_pixels": 30_000})
+    assert built.rows["dropped"] == {
+        "empty": 1,
+        "missing_field": 1,
+        "missing_file": 1,
+        "outside_source": 3,
+        "too_many_pixels": 1,
+        "undecodable": 3,
+    }
+    assert [list(parts) for parts in samples(built).values()] == [["png", "txt"], ["jpg", "txt"]]
+
+
+def test_members_that_leave_a_tar_are_refused_and_a_damaged_tar_fails(project):
+    members = {
+        "ok.png": picture(0),
+        "../up.png": picture(1),
+        "/root.png": picture(2),
+        "link.png": "ok.png",
+    }
+    source = {"path": "a.tar", "sample_type": "ImageSample", "fields": {"image": "png"}}
+    project.write("a.tar", data := tar(members))
+    assert build(project, source).rows["dropped"] == {"outside_source": 3}
+    for damaged in (data[:2000], data[:1536], data[:1536] + b"x" * 512 + data[2048:], b""):
+        project.write("a.tar", damaged)
+        with pytest.raises(SourceError, match="damaged or cut short"):
+            build(project, source)
+
+
+def test_clips_are_decoded_and_filtered_by_duration(project):
+    sounds = {f"1.{form}": sound(1, form) for form in ("wav", "flac", "mp3", "ogg")}
+    sounds |= {"long.wav": sound(3), "cut.flac": sound(2, "flac")[:3000], "mute.mp4": clip(1)}
+    sounds["list.wav"] = b"ffconcat version 1.0\nfile 1.wav\n"
+    clips = {
+        "1.mp4": clip(1),
+        "1.mkv": clip(1, "matroska"),
+        "long.mp4": clip(3),
+        "cut.mp4": clip(1)[:900],
+    }
+    sources = []
+    for kind, files in (("audio", sounds), ("video", clips)):
+        for name, data in files.items():
+            project.write(f"{kind}/{name}", data)
+        project.write(f"{kind}/metadata.jsonl", [{kind: name} for name in files])
+        sources.append({"path": kind, "sample_type": f"{kind.title()}Sample"})
+    built = build(project, *sources, curation=[{"media": {"max_seconds": 2}}, "gopher_quality"])
+    assert [list(parts) for n in (0, 1) for parts in samples(built, n).values()] == [
+        [form] for form in ("wav", "flac", "mp3", "ogg", "mp4", "mkv")
+    ]
+    assert [source["rows"]["dropped"] for source in built.sources] == [
+        {"media.max_seconds": 1, "undecodable": count} for count in (3, 1)
+    ]
+
+
+def test_captions_are_curated_and_copies_dropped(project):
+    source = captioned_folder(project, 2)
+    project.write("photos/small.png", picture(0, (4, 4)))
+    project.write("photos/copy.png", picture(0))
+    pairs = [
+        ("0", "ask a@b.org"),
+        ("copy", "ask a@b.org"),
+        ("0", "other"),
+        ("small", "a"),
+        ("1", "b"),
+    ]
+    rows = [
+        {"file_name": f"{n}.png", "text": text, "by": {"who": f"{n}@b.org"}} for n, text in pairs
+    ]
+    project.write("photos/metadata.jsonl", rows)
+    steps = [
+        {"media": {"min_width": 8}},
+        {"where": {"by[who]": {"not_equals": "1@b.org"}}},
+        "redact",
+    ]
+    built = build(project, source | {"metadata": "by"}, curation=steps, dedup="exact")
+    assert captions(built) == ["ask email@example.com", "other"]
+    assert {p["json"] for p in samples(built).values()} == {b'{"by":{"who":"email@example.com"}}'}
+    assert built.rows["dropped"] == {"dedup.exact": 1, "media.min_width": 1, "where.by-who": 1}
+
+
+def test_a_changed_image_changes_the_release_and_breaks_the_lock(project):
+    source = captioned_folder(project, COUNT)
+    first = build(project, source)
+    assert build(project, source, store="other", workers=2).identity() == first.identity()
+    assert build(project, source).result.parts.built == 0
+    project.write("photos/3.png", picture(77))
+    assert list(samples(build(project, source)).values())[3]["png"] == picture(77)
+    write_lock(first.store, load_blend(project.path))
+    project.write("photos/3.png", picture(3))
+    with pytest.raises(SourceError, match=r"metadata\.jsonl changed"):
+        project.build()
