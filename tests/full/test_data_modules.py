@@ -166,7 +166,7 @@ def test_a_tiny_gpt_trains_and_resumes_on_two_ranks_and_on_one(project):
     environment["OMP_NUM_THREADS"] = "1"
 
     def train(runs):
-        command = [sys.executable, ROOT / "tests/support/recorded_training.py", json.dumps(runs)]
+        command = [sys.executable, ROOT / "tests/recorded_training.py", json.dumps(runs)]
         done = subprocess.run(
             command, cwd=project.folder, env=environment, capture_output=True, timeout=900
         )

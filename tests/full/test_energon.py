@@ -1,5 +1,6 @@
 """Published releases, loaded by megatron-energon."""
 
+import gc
 import json
 import shutil
 import sqlite3
@@ -22,6 +23,8 @@ pytestmark = pytest.mark.xdist_group("energon")
 def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CUVEE_CACHE", str(tmp_path / "trainer-cache"))
     monkeypatch.setenv("MSC_CONFIG", str(tmp_path / "none.json"))
+    # Energon collects garbage at every pass, which takes seconds in a process as large as this.
+    monkeypatch.setattr(gc, "collect", lambda: 0)
 
 
 def build(project, *sources, store=None, **settings):

@@ -137,7 +137,9 @@ class Handler(BaseHTTPRequestHandler):
         if verb == "paths-info":
             return self.json([e for e in entries(tree) if e["path"] in self.query["paths"]])
         siblings = [{"rfilename": path} for path in tree]
-        return self.json({"id": name, "sha": commit, "siblings": siblings})
+        return self.json(
+            {"id": name, "sha": commit, "siblings": siblings, "cardData": {"license": "odc-by"}}
+        )
 
     do_HEAD = do_POST = do_GET
 

@@ -127,7 +127,7 @@ def up(
         suppress(KeyboardInterrupt),
         embedded_airflow(home, blends, port, store and absolute(store)) as server,
     ):
-        say(f"Airflow is at {server.url}")
+        say(f"Airflow is at {server.url} with the catalogue under Blends")
         say(f"Sign in as {USER}; the password is in {server.password_file}")
         while True:
             server.check_alive()

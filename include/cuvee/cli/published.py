@@ -70,13 +70,14 @@ def releases(
         (
             f"{entry.blend}@{entry.release}",
             entry.built_at[:19].replace("T", " "),
-            ", ".join(entry.states),
+            ", ".join(entry.states) + (f" ({entry.label})" if entry.label else ""),
             f"{entry.sources:,}",
+            f"{entry.documents:,}",
             f"{entry.tokens:,}",
         )
         for entry in entries
     ]
-    say_table(("release", "built (UTC)", "state", "sources", "tokens"), rows, left=3)
+    say_table(("release", "built (UTC)", "state", "sources", "documents", "tokens"), rows, left=3)
 
 
 def diff(
@@ -86,16 +87,9 @@ def diff(
     from cuvee.releases import comparing
     from cuvee.spec.errors import some_of
 
-    def shown(key: str, value: object) -> str:
-        if value is None or isinstance(value, bool):
-            return "none" if value is None else str(value).lower()
-        if key.endswith("_share"):
-            return f"{value:.2%}"
-        return f"{value:,}" if isinstance(value, int) else str(value)
-
     def say_changes(changes: dict[str, comparing.Change]) -> None:
         for key, change in changes.items():
-            say(f"  {key}: {shown(key, change.before)} -> {shown(key, change.after)}")
+            say(f"  {key}: {' -> '.join(change.shown(key))}")
 
     found = comparing.diff(opened(before, store), opened(after, store))
     if as_json:
@@ -171,6 +165,24 @@ def pull(
     say_usage(opened(found.reference, pulled.folder))
 
 
+def report(
+    release: Reference,
+    output: Annotated[Path, Option(help="The HTML file to write.")],
+    store: StoreUri = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a release's page as one self-contained file."""
+    from cuvee.releases.report import report_html
+    from cuvee.store import open_store
+
+    found, path = opened(release, store), output.expanduser().resolve()
+    open_store(str(path.parent)).put(path.name, report_html(found))
+    if as_json:
+        say_json({"release": found.reference, "report": str(path)})
+    else:
+        say(f"wrote {path}")
+
+
 def opened_store(store: str | None) -> Store:
     from cuvee.spec.loading import store_uri
     from cuvee.store import open_store
@@ -184,4 +196,4 @@ def opened(reference: str, store: str | None) -> Release:
     return open_release(opened_store(store), reference)
 
 
-COMMANDS = (releases, inspect, diff, verify, pull)
+COMMANDS = (releases, inspect, diff, verify, pull, report)

@@ -1,5 +1,6 @@
 """Turns rows into Energon's samples, and holds the `media` step."""
 
+from cuvee.sources.media import MEDIUM
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -42,7 +43,7 @@ def sample_of(
     sample = make(
         _text(row(fields[shape.text or ""]), fields[shape.text or ""]) if has_text else ""
     )
-    data = row(fields[shape.medium]) if shape.medium else b""
+    data = row(MEDIUM) if shape.medium else b""
     key = _text(row(recipe.key), recipe.key) if recipe.key else None
     content = _hash(data, sample.text, _answers(row, fields))
     if shape.medium:

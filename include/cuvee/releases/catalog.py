@@ -27,7 +27,7 @@ from cuvee.tokens.snapshot import Snapshot, load_snapshot
 
 OWN_FILES = ("config.yaml", "blend.lock", "quality.json", "rejected.json", "run.json")
 MOVED = "data_blend.txt names the store's earlier location; `cuvee pull` writes one for a new place"
-_RELEASE_ID = re.compile(r"[0-9a-f]{12}")
+RELEASE_ID = re.compile(r"[0-9a-f]{12}")
 
 
 class RunFacts(Struct, frozen=True):
@@ -38,6 +38,9 @@ class RunFacts(Struct, frozen=True):
     experiment: bool
     engine: str
     versions: dict[str, str]
+    label: str = ""
+    licenses: dict[str, str] = {}
+    """By source: what the blend states, or else the dataset's card."""
 
 
 class _Stamped(Struct):
@@ -117,7 +120,7 @@ class Release:
 def open_release(store: Store, reference: str) -> Release:
     """`name` means the blend's latest release, and `name@id` a particular one."""
     blend, pinned, release = reference.partition("@")
-    if not NAME.fullmatch(blend) or (pinned and not _RELEASE_ID.fullmatch(release)):
+    if not NAME.fullmatch(blend) or (pinned and not RELEASE_ID.fullmatch(release)):
         hint = "write a blend's name, or `name@id` with the id's 12 characters"
         raise StoreError(f"`{reference}` does not name a release", hint)
     if not pinned and (latest := read_latest(store, blend)[0]):

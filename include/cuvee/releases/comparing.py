@@ -16,6 +16,9 @@ class Change(Struct, frozen=True):
     before: Any
     after: Any
 
+    def shown(self, key: str) -> tuple[str, str]:
+        return _shown(key, self.before), _shown(key, self.after)
+
 
 class SourceDiff(Struct, frozen=True):
     name: str
@@ -47,6 +50,16 @@ def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Change]:
 
 def recipe_settings(source: SourceEntry) -> dict[str, Any]:
     return msgspec.structs.asdict(source.recipe)
+
+
+def _shown(key: str, value: object) -> str:
+    if value is None or isinstance(value, bool):
+        return "none" if value is None else str(value).lower()
+    if key.endswith("_share"):
+        return f"{value:.2%}"
+    if isinstance(value, dict | list | tuple | Struct):
+        return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    return f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def _source_diff(

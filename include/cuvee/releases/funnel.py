@@ -27,9 +27,13 @@ def funnel(manifest: Manifest, source: SourceEntry) -> list[Stage]:
     steps = dict.fromkeys(step.name for step in source.recipe.curation)
     stages, left = [], source.rows.read
     last = ["jsonl"] * bool(source.recipe.records) + ["dedup"] * ("dedup" in manifest.settings)
-    for name in ("read", *steps, "encode", *last):
+    for name in ("read", *steps, *["encode"] * bool(source.tokens), *last):
         dropped, changed = (
-            {why.partition(".")[2] or why: n for why, n in counts.items() if _stage_of(why) == name}
+            {
+                why.partition(".")[2] or why: n
+                for why, n in counts.items()
+                if _stage_of(why, source) == name
+            }
             for counts in (source.rows.dropped, source.rows.changed)
         )
         left -= sum(dropped.values())
@@ -37,7 +41,7 @@ def funnel(manifest: Manifest, source: SourceEntry) -> list[Stage]:
     return stages
 
 
-def _stage_of(reason: str) -> str:
+def _stage_of(reason: str, source: SourceEntry) -> str:
     if "." in reason:
         return reason.partition(".")[0]
-    return "encode" if reason in _WHILE_ENCODING else "read"
+    return "encode" if source.tokens and reason in _WHILE_ENCODING else "read"

@@ -18,6 +18,8 @@ class Entry(Struct, frozen=True):
     latest: bool
     experiment: bool
     rolled_back: bool
+    label: str = ""
+    documents: int = 0
 
     @property
     def states(self) -> list[str]:
@@ -57,6 +59,8 @@ def history(store: Store, blend: str | None = None) -> list[Entry]:
                 latest=bool(latest and latest.release == manifest.release),
                 experiment=facts.experiment,
                 rolled_back=bool(latest and manifest.release in latest.rolled_back_from),
+                label=facts.label,
+                documents=sum(source.documents for source in manifest.sources),
             )
         )
     return entries

@@ -15,6 +15,7 @@ from cuvee.formats.data_args import argument_files, require_nameable
 from cuvee.quality.structure import Advance, ledger_problem
 from cuvee.releases.catalog import OWN_FILES, Release
 from cuvee.releases.pointer import Latest, move_latest, now, read_latest
+from cuvee.releases.report import report_html
 from cuvee.spec.errors import StoreError
 from cuvee.spec.manifest import Ledger
 from cuvee.spec.units import MIB
@@ -114,6 +115,7 @@ def pull(
         for name, data in local.items():
             target.put(release.key(name), data)
             target.put(name, data)
+        target.put(release.key("report.html"), report_html(Release(target, manifest)))
         target.put(release.key("manifest.json"), source.read(release.key("manifest.json")))
         _, version = read_latest(target, manifest.blend)
         move_latest(target, manifest.blend, Latest(manifest.release, now(), "cuvee pull"), version)

@@ -21,15 +21,17 @@ _API_TIMEOUT = 60
 _NAME_FILES = "list the data under `files` instead"
 
 
-def pin_dataset(repo: str, revision: str | None) -> tuple[str, str]:
-    """The dataset's present name, which differs if it has moved, and the revision's commit."""
+def pin_dataset(repo: str, revision: str | None) -> tuple[str, str, str]:
+    """The dataset's present name, which differs if it has moved, its commit and its licence."""
     from huggingface_hub import HfApi
 
     subject = f"dataset {repo}" + (f" at {revision}" if revision else "")
     request = partial(HfApi().dataset_info, repo, revision=revision, timeout=_API_TIMEOUT)
     with hub_client.explained(repo, subject):
         info = hub_client.call(request, subject)
-    return info.id, str(info.sha)
+    stated = info.card_data.get("license") if info.card_data else None
+    licenses = stated if isinstance(stated, list) else [stated or ""]
+    return info.id, str(info.sha), ", ".join(map(str, licenses))
 
 
 def list_dataset(
@@ -67,7 +69,7 @@ def configs_and_splits(
 
     if config and split:
         return [(config, split)]
-    repo, commit = pin_dataset(repo, revision)
+    repo, commit, _ = pin_dataset(repo, revision)
 
     def pairs() -> list[tuple[str, str]]:
         with _listing_errors(repo, commit, config):

@@ -16,13 +16,15 @@ from cuvee.spec.reasons import Dropped, RowError
 from cuvee.store import Store
 from cuvee.store.threads import read_ahead
 
+# With a control character, which no column in a blend can have.
+MEDIUM = "\0medium"
 _Values = dict[str, Any]
 
 
 def with_media(
     batch: RowBatch, store: Store, file: SourceFile, archive: Blob | None, options: ReadOptions
 ) -> Iterator[RowBatch]:
-    """The batches' columns are the options' accessors, and the medium's holds bytes."""
+    """The batches' columns are the options' accessors, and `MEDIUM`, which holds bytes."""
     column = cache(batch.column)
 
     def load(row: int) -> _Values | RowError:
@@ -37,7 +39,7 @@ def with_media(
                 {} if row in batch.errors else {a: value_of(a, cell) for a in options.accessors}
             )
             if options.medium and values:
-                values[options.medium] = _medium(values[options.medium], store, file, options)
+                values[MEDIUM] = _medium(values[options.medium], store, file, options)
         except RowError as error:
             return error.with_traceback(None)
         return batch.errors.get(row, values)
@@ -47,7 +49,7 @@ def with_media(
     start = size = 0
     for found in (read_ahead if is_remote else map)(load, range(len(batch))):
         held.append(found)
-        size += 0 if isinstance(found, RowError) else len(found.get(options.medium) or b"")
+        size += 0 if isinstance(found, RowError) else len(found.get(MEDIUM, b""))
         if size >= 2 * BATCH_SIZE and start + len(held) < len(batch):
             yield _slice(batch, start, held)
             start, held, size = start + len(held), [], 0

@@ -44,6 +44,7 @@ class Listing:
     skipped: list[str] = field(default_factory=list)
     """Files that a folder or pattern covers, but whose names are not those of data."""
     commit: str | None = None
+    license: str = ""
 
 
 def is_compressed(name: str) -> bool:

@@ -18,14 +18,14 @@ def list_place(
     file: BlendFile,
     place: Place,
     commit: str | None,
-    commit_of: Callable[[str, str | None], tuple[str, str]] = pin_dataset,
+    commit_of: Callable[[str, str | None], tuple[str, str, str]] = pin_dataset,
 ) -> Listing:
     shape = place.shape if isinstance(place, MediaKeys) else None
     if place.hf_dataset is None:
         listing = list_paths([file.locate(path) for path in place.path], store.root, bool(shape))
     else:
-        pinned = commit_of(place.hf_dataset, commit or place.revision)
-        listing = list_dataset(store, place, *pinned, bool(shape))
+        repo, commit, stated = commit_of(place.hf_dataset, commit or place.revision)
+        listing = replace(list_dataset(store, place, repo, commit, bool(shape)), license=stated)
     if shape and shape.medium:
         return replace(listing, files=with_attachments(store, listing.files))
     return listing

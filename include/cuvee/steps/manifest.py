@@ -1,17 +1,31 @@
 """Describes what a run wrote, and gives it its release id."""
 
+from importlib.metadata import version
 from typing import Any
 
 from msgspec.structs import replace
 
+from cuvee import __version__
+from cuvee.releases.catalog import RunFacts
+from cuvee.releases.pointer import now
 from cuvee.spec.identity import digest
-from cuvee.spec.manifest import FORMAT, SETTINGS, Manifest, OutputFile, OutputRows, SourceEntry
+from cuvee.spec.manifest import (
+    FORMAT,
+    SETTINGS,
+    Manifest,
+    OutputFile,
+    OutputRows,
+    Rejected,
+    SourceEntry,
+)
 from cuvee.steps.outputs.export import ExportReceipt
 from cuvee.steps.run import Run
 from cuvee.steps.segments import SegmentReceipt, receipt_key
 from cuvee.steps.select import Selected, Selection
 from cuvee.store import keys
 from cuvee.store.threads import read_ahead
+
+_LIBRARIES = ("transformers", "tokenizers", "fastokens", "pyarrow", "great-expectations")
 
 
 def describe(run: Run, selection: Selection) -> Manifest:
@@ -39,6 +53,24 @@ def describe(run: Run, selection: Selection) -> Manifest:
     return Manifest(
         FORMAT, blend.name, release, settings, tokenizer, sources, *_outputs(run, selection)
     )
+
+
+def run_facts(run: Run, selection: Selection) -> RunFacts:
+    resolved = run.resolved
+    return RunFacts(
+        built_at=now(),
+        built_by=resolved.requested_by,
+        experiment=resolved.experiment,
+        engine=selection.engine,
+        versions={"cuvee": __version__} | {name: version(name) for name in _LIBRARIES},
+        label=resolved.label,
+        licenses=resolved.licenses,
+    )
+
+
+def rejected_rows(run: Run, selection: Selection) -> dict[str, list[Rejected]]:
+    pairs = zip(run.blend.sources, selection.sources, strict=True)
+    return {source.name: chosen.rejected for source, chosen in pairs}
 
 
 def _outputs(run: Run, selection: Selection) -> tuple[list[OutputFile], list[OutputRows]]:

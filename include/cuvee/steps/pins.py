@@ -29,6 +29,7 @@ class Pinned:
     files: list[list[SourceFile]]
     recipes: list[Recipe]
     warnings: list[str]
+    licenses: dict[str, str]
 
 
 def pin_blend(
@@ -38,7 +39,7 @@ def pin_blend(
     tokenizer = _tokenizer(store, file, lock)
     # One answer a dataset, so that its sources cannot straddle a commit.
     commit_of = cache(pin_dataset)
-    pins, files, warnings = [], [], []
+    pins, files, warnings, licenses = [], [], [], {}
     # Sources at one location share a pin, and so move together.
     moving = [source.location for source in file.blend.sources if source.name in unpinned]
     for source in file.blend.sources:
@@ -49,6 +50,8 @@ def pin_blend(
         if pin and pin.listing != pins[-1].listing:
             raise _changed(store, source, pin, listing.files)
         files.append(listing.files)
+        if stated := source.license or listing.license:
+            licenses[source.name] = stated
         if listing.skipped:
             skipped = some_of(listing.skipped)
             warnings.append(
@@ -61,7 +64,8 @@ def pin_blend(
         recipe_for(blend, source, tokenizer.sha256 if tokenizer else "", curation)
         for source, curation in zip(blend.sources, steps, strict=True)
     ]
-    return Pinned(Lock(FORMAT, tokenizer, pins, blend.name, step_pins), files, recipes, warnings)
+    lock = Lock(FORMAT, tokenizer, pins, blend.name, step_pins)
+    return Pinned(lock, files, recipes, warnings, licenses)
 
 
 def not_covered(file: BlendFile, lock: Lock) -> list[str]:

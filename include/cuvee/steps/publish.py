@@ -1,28 +1,26 @@
 """publish: the release's small files, then its manifest, then the `latest` pointer."""
 
-from importlib.metadata import version
 
 from msgspec.structs import replace
 
-from cuvee import __version__
 from cuvee.formats import data_args
 from cuvee.quality.drift import locations_digest
 from cuvee.releases import claims
-from cuvee.releases.catalog import MOVED, Release, RunFacts
+from cuvee.releases.catalog import MOVED, Release
 from cuvee.releases.output_dir import copy_to_output_dir
 from cuvee.releases.pointer import Latest, move_latest, now, read_latest
+from cuvee.releases.report import report_html
 from cuvee.spec.errors import StoreError
 from cuvee.spec.listing import ListedFile, listed
 from cuvee.spec.lock import lock_text
 from cuvee.spec.manifest import Manifest, QualityReport, unreadable_remark
+from cuvee.steps.manifest import rejected_rows, run_facts
 from cuvee.steps.run import Run, open_run
 from cuvee.steps.select import Selection
 from cuvee.steps.tickets import LatestOutcome, PartCounts, Result, Ticket
 from cuvee.store import keys
 from cuvee.store.base import readable_json
 from cuvee.store.threads import read_ahead
-
-_LIBRARIES = ("transformers", "tokenizers", "fastokens", "pyarrow", "great-expectations")
 
 
 def publish(ticket: Ticket) -> Result:
@@ -59,23 +57,20 @@ def publish(ticket: Ticket) -> Result:
 
 def _write_release(run: Run, release: Release, selection: Selection, report: QualityReport) -> None:
     store, manifest, resolved = run.store, release.manifest, run.resolved
-    versions = {"cuvee": __version__} | {name: version(name) for name in _LIBRARIES}
-    facts = RunFacts(now(), resolved.requested_by, resolved.experiment, selection.engine, versions)
-    names = (source.name for source in manifest.sources)
-    rejected = {name: s.rejected for name, s in zip(names, selection.sources, strict=True)}
     files = {
         "config.yaml": resolved.config_text.encode(),
         "blend.lock": lock_text(resolved.lock).encode(),
         "quality.json": readable_json(report),
-        "rejected.json": readable_json(rejected),
-        "run.json": readable_json(facts),
+        "rejected.json": readable_json(rejected_rows(run, selection)),
+        "run.json": readable_json(run_facts(run, selection)),
         **data_args.argument_files(manifest, store.uri),
-        # Last, because a release exists once its manifest does.
-        "manifest.json": readable_json(manifest),
     }
     for name, data in files.items():
         # A racing build writes equivalent files; the first of each stays.
         store.create(release.key(name), data)
+    store.create(release.key("report.html"), report_html(release))
+    # Last, because a release exists once its manifest does.
+    store.create(release.key("manifest.json"), readable_json(manifest))
 
 
 def _move_pointer(run: Run, manifest: Manifest) -> LatestOutcome:

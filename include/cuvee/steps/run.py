@@ -29,6 +29,8 @@ class Resolved(Struct, frozen=True):
     recipes: list[Recipe]
     tokenizer: TokenizerEntry | None
     experiment: bool
+    label: str
+    licenses: dict[str, str]
     accept_drift: bool
     requested_by: str
     latest_version: str | None

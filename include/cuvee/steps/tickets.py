@@ -17,6 +17,8 @@ class Request(Struct, frozen=True, kw_only=True):
     target_tokens: int | str | None = None
     weights: dict[str, float] = {}
     seed: int | None = None
+    label: str = ""
+    """Names an experiment, and makes a run one."""
     requested_by: str = ""
     shared_folders: list[str] | None = None
     """On a cluster, the local folders that every worker mounts. None on one machine."""

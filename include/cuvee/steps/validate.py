@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import msgspec
-
 from cuvee.quality import drift, metrics
 from cuvee.quality.outputs import empty_splits, unaccounted_files
 from cuvee.quality.rules import rules_for
@@ -11,19 +9,18 @@ from cuvee.quality.structure import check_written
 from cuvee.quality.suite import run_rules
 from cuvee.releases.catalog import Release, find_release, latest_release
 from cuvee.releases.claims import claim
+from cuvee.releases.failures import save_failure
 from cuvee.releases.pointer import read_latest
 from cuvee.spec.errors import QualityError
 from cuvee.spec.manifest import Check, Manifest, QualityReport
 from cuvee.spec.reasons import UNREADABLE
-from cuvee.steps.manifest import describe
+from cuvee.steps.manifest import describe, rejected_rows, run_facts
 from cuvee.steps.outputs.jobs import export_jobs, export_problems
 from cuvee.steps.run import Run, open_run
 from cuvee.steps.segments import SegmentReceipt, receipt_key, segment_jobs
 from cuvee.steps.select import Selection
 from cuvee.steps.soundness import problems_of
 from cuvee.steps.tickets import Advance, Job, Ticket, quietly
-from cuvee.store import keys
-from cuvee.store.base import readable_json
 from cuvee.store.threads import read_ahead
 
 _FINDINGS_SHOWN = 8
@@ -111,12 +108,8 @@ def _require_same_files(published: Manifest, built: Manifest) -> None:
 def _refusal(
     run: Run, manifest: Manifest, selection: Selection, report: QualityReport
 ) -> QualityError:
-    rejected = {
-        source.name: chosen.rejected
-        for source, chosen in zip(manifest.sources, selection.sources, strict=True)
-    }
-    key = keys.failure_report(manifest.blend, manifest.release)
-    run.store.put(key, readable_json(msgspec.structs.asdict(report) | {"rejected": rejected}))
+    rejected = rejected_rows(run, selection)
+    key = save_failure(run.store, manifest, report, rejected, run_facts(run, selection))
     findings = report.findings("error")[:_FINDINGS_SHOWN]
     for row in report.metrics["sources"]:
         if row["bad_rows"] > row["bad_rows_allowed"]:

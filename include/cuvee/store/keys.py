@@ -73,5 +73,5 @@ def manifest(blend: str, release: str) -> str:
     return release_file(blend, release, "manifest.json")
 
 
-def failure_report(blend: str, release: str) -> str:
-    return f"{REPORTS}/{blend}/{release}/quality.json"
+def failure_file(blend: str, release: str, name: str) -> str:
+    return f"{REPORTS}/{blend}/{release}/{name}"

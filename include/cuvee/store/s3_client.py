@@ -30,18 +30,33 @@ _CUT_SHORT = (
     exceptions.ResponseStreamingError,
 )
 _creating = threading.Lock()
+# In place of the variables of these names, for a server whose environment is not ours to change.
+_given: dict[str, str] = {}
+
+
+def use_settings(settings: dict[str, str]) -> None:
+    global _given
+    _given = {name: value for name, value in settings.items() if name.startswith("AWS_")}
 
 
 def client() -> "S3Client":
     settings = tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
     with _creating:
-        return _client(os.getpid(), settings)
+        return _client(os.getpid(), settings, tuple(_given.items()))
 
 
 @lru_cache(maxsize=1)
-def _client(process: int, settings: object) -> "S3Client":
-    """The arguments are the cache key: a forked child must not share its parent's sockets."""
-    return boto3.Session().client("s3", config=_CONFIG)
+def _client(process: int, settings: object, given: tuple[tuple[str, str], ...]) -> "S3Client":
+    """The first two are only the cache's key: a forked child must not share sockets."""
+    value = dict(given).get
+    session = boto3.Session(
+        aws_access_key_id=value("AWS_ACCESS_KEY_ID"),
+        aws_secret_access_key=value("AWS_SECRET_ACCESS_KEY"),
+        aws_session_token=value("AWS_SESSION_TOKEN") or None,
+        region_name=value("AWS_DEFAULT_REGION"),
+        profile_name=value("AWS_PROFILE"),
+    )
+    return session.client("s3", endpoint_url=value("AWS_ENDPOINT_URL"), config=_CONFIG)
 
 
 def split_uri(uri: str) -> tuple[str, str]:

@@ -58,7 +58,7 @@ def _thought_length(form: AnswerForm, said: str, message: dict[str, str]) -> int
     for opening, closing in form.thought_marks if thought else (_THINK,):
         # Where the prompt opens the reasoning, data often has only its end.
         is_open = said.lstrip().startswith(opening)
-        if is_open or (closing == _THINK[1] and opening not in said and closing in said):
+        if is_open or (not thought and opening not in said and closing in said):
             end = said.find(closing, found + len(thought)) if found >= 0 else -1
             end = said.find(closing) if end < 0 else end
             if end < 0:

@@ -4,6 +4,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 
 from cuvee.releases.catalog import Release
@@ -139,7 +140,8 @@ class FineTuningDataModule(DataModule):
         if not self.pack_size:
             return dict(found)
         packs = {}
-        recipe = (self._encoder.snapshot, self._encoder.options.model_dump(), self.seed, ALGORITHM)
+        snapshot = msgspec.json.encode(self._encoder.snapshot)
+        recipe = (snapshot, self._encoder.options.model_dump(), self.seed, ALGORITHM)
         for split, examples in found.items():
             name = f"{SPLIT_STEMS[split]}_{self.pack_size}.idx.parquet"
             path = cache_folder("packs") / digest(recipe, examples.lines.content) / name

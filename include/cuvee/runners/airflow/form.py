@@ -11,6 +11,7 @@ from cuvee.spec.errors import BlendError, suggest
 from cuvee.spec.loading import BlendFile
 from cuvee.steps.tickets import Request
 
+LONGEST_LABEL = 80
 _EXPERIMENT = "Experiment (published, but `latest` stays where it is)"
 
 
@@ -34,6 +35,14 @@ def fields(blend: Blend) -> dict[str, Param]:
             type="boolean",
             title="Accept drift",
             description="Publish even if a source has shrunk or shifted since the latest release.",
+        ),
+        "label": Param(
+            None,
+            type=["null", "string"],
+            maxLength=LONGEST_LABEL,
+            title="Label",
+            description="Names the experiment in the blend's history.",
+            section=_EXPERIMENT,
         ),
         "target_tokens": Param(
             None,

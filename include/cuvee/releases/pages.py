@@ -1,0 +1,56 @@
+"""Renders HTML. Every value is escaped, and a page may load nothing from anywhere else."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+from typing import Any
+from urllib.parse import quote
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from cuvee.spec.redaction import printable
+from cuvee.spec.units import format_count, format_size
+
+
+@cache
+def content_policy() -> str:
+    script = files(__package__).joinpath("templates/page.js").read_bytes()
+    allowed = base64.b64encode(hashlib.sha256(script).digest()).decode()
+    return (
+        f"default-src 'none'; script-src 'sha256-{allowed}'; style-src 'unsafe-inline'; "
+        "img-src 'self' data:; form-action 'self'; base-uri 'none'"
+    )
+
+
+def render(template: str, *more_packages: str, **values: Any) -> str:
+    return _environment(*more_packages).get_template(template).render(values)
+
+
+def hub_url(location: dict[str, Any], commit: str | None, file: str = "") -> str | None:
+    if "hf_dataset" not in location:
+        return None
+    path = f"{location['hf_dataset']}/{'blob' if file else 'tree'}/{commit}/{file}"
+    return f"https://huggingface.co/datasets/{quote(path)}"
+
+
+@cache
+def _environment(*more_packages: str) -> Environment:
+    environment = Environment(
+        loader=ChoiceLoader([PackageLoader(name) for name in (*more_packages, __package__)]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters |= {
+        "number": "{:,}".format,
+        "percent": "{:.1%}".format,
+        "short": format_count,
+        "size": format_size,
+        "when": lambda time: f"{str(time)[:16].replace('T', ' ')} UTC",
+    }
+    environment.globals |= {"content_policy": content_policy(), "hub_url": hub_url}
+    return environment

@@ -1,0 +1,1 @@
+"""The blend catalogue, within Airflow's UI."""

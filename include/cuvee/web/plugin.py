@@ -1,0 +1,49 @@
+"""Registers the catalogue. Every task loads this module, so it imports next to nothing."""
+
+import base64
+from typing import Any
+from urllib.parse import urlsplit
+
+from airflow.sdk.configuration import conf
+from airflow.sdk.plugins_manager import AirflowPlugin
+
+PREFIX = "/cuvee"
+# Airflow may itself be served below a path.
+ROOT = urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/") + PREFIX
+
+
+class _LazyApp:
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from cuvee.web.app import app
+
+        await app(scope, receive, send)
+
+
+def _icon(colour: str) -> str:
+    glass = "M7 3h10l1 6a6 6 0 0 1-12 0zM12 15v6M8 21h8M6.3 8h11.4"
+    svg = (
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke-width="2" '
+        f'stroke="{colour}" stroke-linecap="round"><path d="{glass}"/></svg>'
+    )
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+
+
+def _view(name: str, destination: str, path: str) -> dict[str, Any]:
+    return {
+        "name": name,
+        "href": ROOT + path,
+        "destination": destination,
+        "url_route": name.lower(),
+        "nav_top_level": True,
+        "icon": _icon("#52525b"),
+        "icon_dark_mode": _icon("#a1a1aa"),
+    }
+
+
+class Catalogue(AirflowPlugin):
+    name = "cuvee"
+    fastapi_apps = [{"app": _LazyApp(), "url_prefix": PREFIX, "name": "Cuvee"}]  # noqa: RUF012
+    external_views = [  # noqa: RUF012
+        _view("Blends", "nav", "/"),
+        _view("Releases", "dag", "/dags/{DAG_ID}"),
+    ]

@@ -1,0 +1,22 @@
+"""Pages and redirects, with the headers that keep corpus text from being anything but text."""
+
+from typing import Any
+
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from cuvee.releases.pages import content_policy, render
+from cuvee.web.plugin import ROOT
+
+HEADERS = {
+    "Content-Security-Policy": f"{content_policy()}; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "private, no-store",
+}
+
+
+def page(template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    return HTMLResponse(render(template, __package__, root=ROOT, **values), status, HEADERS)
+
+
+def redirect(path: str) -> RedirectResponse:
+    return RedirectResponse(ROOT + path, 303)
