@@ -47,9 +47,11 @@ test: $(INSTALLED)
 test-all: .venv/.trainer $(CACHE)/servers/.installed $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 15 -m full
 
-bench: $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
+bench: .venv/.trainer $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
 	$(BIN)/python -m benchmarks.tokenizing
 	$(BIN)/python -m benchmarks.curating
+	$(BIN)/python -m benchmarks.packing
+	$(BIN)/python -m benchmarks.sharding
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.parsing
 

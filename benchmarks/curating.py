@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.inputs import MB, resized
 from benchmarks.measure import measure, show
-from benchmarks.tools import CHAT, FIXTURES, TEXT, Bench
+from benchmarks.tools import CHAT, CURATING_TOOLS, FIXTURES, TEXT, Bench
 
 
 def against_datatrove(bench: Bench) -> None:
@@ -66,7 +66,7 @@ def recipe_memory(scratch: Path) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        against_datatrove(Bench(Path(scratch)))
+        against_datatrove(Bench(Path(scratch), CURATING_TOOLS))
         recipe_memory(Path(scratch))
 
 

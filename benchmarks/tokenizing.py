@@ -77,7 +77,7 @@ def formats(bench: Bench) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch))
+        bench = Bench(Path(scratch), TOOLS)
         for tool in TOOLS:
             bench.warm_up(tool, resized(TEXT, MB // 10, bench.scratch))
         against_peers(bench, "Text", TEXT, ["ModelOpt", "datatrove"], copies=10)

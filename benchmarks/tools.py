@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -71,22 +72,30 @@ TOOLS = {
 }
 
 
+def _shard_hashes(folder: Path) -> list[str]:
+    indexes = sorted(folder.rglob("*.idx"))
+    files = [path for index in indexes for path in (index.with_suffix(".bin"), index)]
+    return [hashlib.file_digest(path.open("rb"), "sha256").hexdigest() for path in files]
+
+
 @dataclass
 class Bench:
-    """Remembers each run, and the hashes of what it wrote."""
+    """Remembers each run, and a summary of what it wrote."""
 
     scratch: Path
+    tools: dict[str, Callable[[Path, Path, int], Command]]
+    summary: Callable[[Path], object] = _shard_hashes
     costs: dict[tuple[str, Path, int], list[Cost]] = field(default_factory=dict)
-    outputs: dict[tuple[str, Path], list[str]] = field(default_factory=dict)
+    outputs: dict[tuple[str, Path], object] = field(default_factory=dict)
 
     def cost(self, tool: str, data: Path, workers: int = 1, repeats: int = 1) -> Cost:
         costs = self.costs.setdefault((tool, data, workers), [])
         while len(costs) < repeats:
             with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-                command = (TOOLS | CURATING_TOOLS)[tool](data, Path(folder), workers)
+                command = self.tools[tool](data, Path(folder), workers)
                 # Threads would spread a peer's work over cores without making it any cheaper.
                 costs.append(measure(command, self.scratch / "log", RAYON_NUM_THREADS="1"))
-                self.outputs[tool, data] = _shard_hashes(Path(folder))
+                self.outputs[tool, data] = self.summary(Path(folder))
             print(f"{tool}, {data.name}, {workers}: {costs[-1]}", file=sys.stderr)
         return median(costs)
 
@@ -103,11 +112,5 @@ class Bench:
 
     def require_same(self, *runs: tuple[str, Path]) -> None:
         found = [self.outputs[run] for run in runs]
-        if not found[0] or any(hashes != found[0] for hashes in found):
-            raise SystemExit(f"the outputs differ: {dict(zip(runs, found, strict=True))}")
-
-
-def _shard_hashes(folder: Path) -> list[str]:
-    indexes = sorted(folder.rglob("*.idx"))
-    files = [path for index in indexes for path in (index.with_suffix(".bin"), index)]
-    return [hashlib.file_digest(path.open("rb"), "sha256").hexdigest() for path in files]
+        if not found[0] or any(one != found[0] for one in found):
+            raise SystemExit(f"the outputs differ: {runs}")

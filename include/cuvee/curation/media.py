@@ -1,6 +1,5 @@
 """Turns rows into Energon's samples, and holds the `media` step."""
 
-from cuvee.sources.media import MEDIUM
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +11,7 @@ from xxhash import xxh3_64, xxh3_64_digest
 from cuvee.curation.decoding import examine
 from cuvee.curation.records import as_json
 from cuvee.curation.sample import Sample
+from cuvee.sources.media import MEDIUM
 from cuvee.sources.shapes import Row
 from cuvee.spec.curation import MEASURES, Media
 from cuvee.spec.media import SHAPES

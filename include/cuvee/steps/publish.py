@@ -1,6 +1,5 @@
 """publish: the release's small files, then its manifest, then the `latest` pointer."""
 
-
 from msgspec.structs import replace
 
 from cuvee.formats import data_args
