@@ -2,12 +2,15 @@
 
 import gc
 import json
+import multiprocessing
+import os
 import shutil
 import sqlite3
 from collections import Counter
 from contextlib import closing
 from itertools import islice
 
+import psutil
 import pytest
 
 import cuvee.train
@@ -286,6 +289,26 @@ def test_a_source_with_fewer_samples_than_workers_streams_from_s3(project, s3, s
     built = build(project, *sources, store=s3)
     found = [caption for rank in (0, 1) for caption in seen(loader(built, 2, rank, 2, 2), 40)]
     assert set(found) == {*captions(built, 0), "photo 100"}
-    assert seen(loader(build(project, sources[1], store=s3), workers=2), 3) == ["photo 100"] * 3
-    written = (project.folder / "trainer-cache").rglob("*.json")
-    assert not any(seaweedfs.secret in path.read_text() for path in written)
+    written = list((project.folder / "trainer-cache").rglob("*.json"))
+    assert {seaweedfs.secret in path.read_text() for path in written} == {False}
+
+    def connections():
+        found = psutil.Process().net_connections()
+        return sum(
+            bool(one.raddr) and seaweedfs.url.endswith(f":{one.raddr.port}") for one in found
+        )
+
+    # A worker that kept its parent's connection would read another worker's reply.
+    held = loader(built), connections()
+    worker = multiprocessing.get_context("fork").Process(target=lambda: os._exit(connections()))
+    worker.start()
+    worker.join()
+    assert (held[1] > 0, worker.exitcode) == (True, 0)
+
+
+def test_a_whole_release_with_fewer_samples_than_workers_loads(project):
+    built = build(project, captioned_folder(project, 1))
+    batches = cuvee.train.energon_loader("mix", project.store, batch_size=1, num_workers=2)
+    assert seen(batches, 3) == ["photo 0"] * 3
+    with pytest.raises(TrainingError, match="too few for every worker"):
+        loader(built, workers=2)

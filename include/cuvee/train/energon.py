@@ -1,9 +1,11 @@
 """Energon's own loader, pointed at a release."""
 
+import gc
 import json
 import os
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from megatron.energon import WorkerConfig, get_savable_loader, get_train_dataset, get_val_dataset
 
@@ -46,20 +48,39 @@ def energon_loader(
         "split_part": SPLIT_PARTS[split],
         "batch_size": batch_size,
         "task_encoder": task_encoder or AudioTaskEncoder(),
-        "worker_config": worker_config or WorkerConfig.default_worker_config(num_workers),
+        "worker_config": _workers(found, split, worker_config, num_workers),
     }
     location = _address(found.store.uri(path))
-    if split != "train":
-        return get_savable_loader(get_val_dataset(location, **options))
-    has_join = any("join" in source.blending for source in manifest.sources)
+    if split == "train":
+        dataset = get_train_dataset(location, **_shuffling(found, options) | options)
+    else:
+        dataset = get_val_dataset(location, **options)
+    if "://" in location:
+        _disconnect_workers()
+    return get_savable_loader(dataset)
+
+
+def _workers(release: Release, split: str, given: Any, wanted: int) -> Any:
+    """In training, Energon stops at a worker that has no sample of any source."""
+    config = given or WorkerConfig.default_worker_config(wanted)
+    samples = sum(s.documents for s in release.manifest.sources if "join" not in s.blending)
+    if split != "train" or samples >= config.world_size * max(config.num_workers, 1):
+        return config
+    if given is None and samples >= config.world_size:
+        return WorkerConfig.default_worker_config(samples // config.world_size)
+    message = f"{release.reference} has {samples:,} samples, too few for every worker to have one"
+    raise TrainingError(message, "use fewer workers or ranks")
+
+
+def _shuffling(release: Release, options: dict[str, Any]) -> dict[str, int | None]:
+    has_join = any("join" in source.blending for source in release.manifest.sources)
     if has_join and (options.get("shuffle_buffer_size") or 0) > 1:
         message = "Energon cannot restore a join that passes through a shuffle buffer"
         raise TrainingError(message, "shuffle with a small `max_samples_per_sequence` instead")
-    shuffling = {
+    return {
         "shuffle_buffer_size": None if has_join else 100,
         "max_samples_per_sequence": 1 if has_join else 100,
     }
-    return get_savable_loader(get_train_dataset(location, **shuffling | options))
 
 
 def _is_mixed(release: Release) -> bool:
@@ -92,3 +113,22 @@ def _address(uri: str) -> str:
     folder.save(f"{digest(settings)}.json", settings)
     os.environ["MSC_CONFIG"] = folder.uri(f"{digest(settings)}.json")
     return f"msc://{name}/{key}"
+
+
+def _disconnect_workers() -> None:
+    """Energon's forked workers would share the S3 connection, and read each other's replies.
+
+    Its storage library does not expose the client, so that is found among the live objects.
+    """
+    from botocore.client import BaseClient
+
+    _s3_clients.update(one for one in gc.get_objects() if issubclass(type(one), BaseClient))
+
+
+def _close_connections() -> None:
+    for client in _s3_clients:
+        client.close()
+
+
+_s3_clients = WeakSet[Any]()
+os.register_at_fork(after_in_child=_close_connections)
