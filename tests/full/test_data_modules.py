@@ -25,9 +25,9 @@ def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CUVEE_CACHE", str(tmp_path / "trainer-cache"))
 
 
-def release(project, store=None, **settings):
-    project.write("web.jsonl", text_rows(120, words=8))
-    project.write("chat.jsonl", chat_rows(120))
+def release(project, store=None, rows=120, **settings):
+    project.write("web.jsonl", text_rows(rows, words=8))
+    project.write("chat.jsonl", chat_rows(rows))
     chat = {"path": "chat.jsonl", "content_field": "messages", "weight": 1}
     project.blend({"path": "web.jsonl", "weight": 3}, chat, **settings)
     return project.build(store)
@@ -161,7 +161,8 @@ def test_a_position_carries_over_without_a_trainer(project):
 
 
 def test_a_tiny_gpt_trains_and_resumes_on_two_ranks_and_on_one(project):
-    release(project, holdout={"valid": 0.1}, outputs={"packed": {"length": 200}})
+    # Enough packs that twenty steps stay within one pass, so a repeat is a fault.
+    release(project, rows=600, holdout={"valid": 0.1}, outputs={"packed": {"length": 200}})
     environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
     environment["OMP_NUM_THREADS"] = "1"
 
@@ -191,8 +192,8 @@ def test_a_tiny_gpt_trains_and_resumes_on_two_ranks_and_on_one(project):
     train({f"{name}-alone": [*arguments, "--ranks", "1"] for name, arguments in resumed.items()})
     for job in jobs:
         steps, losses = by_step(job, 2), [batch["loss"] for batch in recorded(job, 0)]
-        assert [len(set(steps[step])) for step in range(20)] == [8] * 20
-        assert len({sample for step in range(5) for sample in steps[step]}) == 40
+        assert [len(steps[step]) for step in range(20)] == [8] * 20
+        assert len({sample for samples in steps.values() for sample in samples}) == 160
         assert np.mean(losses[-5:]) < np.mean(losses[:5]) - 1
         for step in (5, 10):
             for rank in (0, 1):

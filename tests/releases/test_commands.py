@@ -177,7 +177,7 @@ def test_preview_shows_what_a_build_would_publish(project, built, cuvee):
 def test_lock_and_plan_commands(project, built, cuvee):
     assert "pinned web" in cuvee("lock", "mix.yaml")
     assert "up to date" in cuvee("lock", "mix.yaml", "--check")
-    assert "Nothing needs tokenizing" in cuvee("plan", "mix.yaml")
+    assert "Every part is cached" in cuvee("plan", "mix.yaml")
     project.write("web/c.jsonl", text_rows(5))
     assert "web: c.jsonl added" in cuvee("plan", "mix.yaml", "--refresh")
     assert cuvee("lock", "--upgrade", "chat", "web", "mix.yaml").startswith("moved web")

@@ -16,7 +16,7 @@ class Bytes:
 
 
 def file(name, size):
-    return SourceFile(name, size, f"sha256:{name}", f"/{name}")
+    return SourceFile(name, size, f"sha256:{name}", uri=f"/{name}")
 
 
 def sampled(files, seed=0):

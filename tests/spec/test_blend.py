@@ -103,7 +103,7 @@ def test_default_names_are_unique(load):
         (SOURCE + "seed: !!python/name:os.system", "line 4"),
         ("tokenizer: t\nsources: []", "sources should not be empty"),
         ("tokenizer: t\nsources: [{path: a, name: n}, {path: b, name: n}]", "two sources named"),
-        ("sources: [{path: a}]", "tokenizer is missing"),
+        ("sources: [{path: a}]", "needs a `tokenizer`"),
         ("", "no `key: value`"),
         pytest.param(ALIAS_BOMB, "expands past 200,000 values", id="alias bomb"),
         pytest.param(

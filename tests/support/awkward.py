@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cuvee.steps.process import load_tokenizer
-from cuvee.tokens.engine import GuardedEncoder
+from cuvee.tokens.engine import Engine, GuardedEncoder
+from cuvee.tokens.snapshot import load_snapshot
 
 PIECES = [
     *" \t\n\r\x0b\x0c\x00\x04\x1d\x85\xa0\u2028\u3000\u200d\ufeff\u0301\u0323\u1161",
@@ -14,7 +14,7 @@ PIECES = [
 
 
 def assert_exact_on_awkward_strings(built, tokenizer, examples=200):
-    engine = load_tokenizer(built.store.root, built.manifest["tokenizer"]["sha256"]).engine
+    engine = Engine(load_snapshot(built.store, built.manifest["tokenizer"]["sha256"]))
     added = [token.content for token in tokenizer.added_tokens_decoder.values()][:40]
     piece = st.sampled_from(PIECES) | st.sampled_from(added) | st.text(max_size=6)
     repeated = st.builds(lambda text, times: text * times, piece, st.sampled_from([1, 1, 1, 2, 70]))
