@@ -17,7 +17,7 @@ from PIL import Image
 from benchmarks.measure import Command, Pair, show
 from benchmarks.tools import PEER_SCRIPTS, Bench, build_command
 
-FEW, MANY, REPEATS = 100, 100_000, 3
+FEW, MANY, REPEATS = 100, 50_000, 3
 
 
 def _samples(count: int) -> Iterator[tuple[bytes, str]]:

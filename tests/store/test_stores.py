@@ -1,10 +1,12 @@
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from cuvee.spec.errors import StoreError
-from cuvee.store import MissingKeyError, open_store, paged
+from cuvee.store import MissingKeyError, open_store, paged, threads
 
 
 @pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.full)])
@@ -89,3 +91,16 @@ def test_s3_failures_say_what_to_do(s3, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-secret")
     with pytest.raises(StoreError, match="check the credentials"):
         open_store(s3).put("key", b"")
+
+
+def test_threads_take_over_only_from_calls_that_wait(monkeypatch):
+    clock = SimpleNamespace(now=0.0, thread_time=lambda: 0.0)
+    clock.perf_counter = lambda: clock.now
+    monkeypatch.setattr(threads, "time", clock)
+    caller = threading.get_ident()
+
+    def call(number):
+        clock.now += number == 2
+        return number, threading.get_ident() == caller
+
+    assert list(threads.map_hiding_waits(call, range(20))) == [(n, n <= 2) for n in range(20)]

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -27,9 +28,12 @@ def _files_below(path: str, ancestors: tuple[str, ...]) -> Iterator[str]:
     # A link to an enclosing folder would never end.
     elif (real := os.path.realpath(path)) not in ancestors:
         with _explained(path):
-            names = [name for name in os.listdir(path) if not name.startswith(".")]
-        for name in names:
-            yield from _files_below(os.path.join(path, name), (*ancestors, real))
+            entries = [entry for entry in os.scandir(path) if not entry.name.startswith(".")]
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False):
+                yield entry.path
+            else:
+                yield from _files_below(entry.path, (*ancestors, real))
 
 
 def hashed(path: str, name: str) -> SourceFile:
@@ -39,13 +43,13 @@ def hashed(path: str, name: str) -> SourceFile:
         shown = os.fsencode(path).decode(errors="backslashreplace")
         raise SourceError(f"the name of {shown} is not UTF-8", "rename the file") from None
     with _explained(path):
-        if os.path.exists(path) and not os.path.isfile(path):
+        if not stat.S_ISREG(os.stat(path).st_mode):
             raise SourceError(f"{path} is not a regular file", "save the data to a file first")
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             status = os.fstat(file.fileno())
             # Every build hashes every local file, and BLAKE3 is many times faster than SHA-256.
             hasher = blake3()
-            while data := file.read(MIB):
+            while data := file.read(min(max(status.st_size, 4096), MIB)):
                 hasher.update(data)
     identity = f"blake3:{hasher.hexdigest()}"
     return SourceFile(name, status.st_size, identity, uri=path, stamp=file_stamp(status))

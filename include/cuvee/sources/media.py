@@ -14,7 +14,7 @@ from cuvee.sources.tars import KEY
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.store import Store
-from cuvee.store.threads import read_ahead
+from cuvee.store.threads import map_hiding_waits
 
 # With a control character, which no column in a blend can have.
 MEDIUM = "\0medium"
@@ -44,10 +44,9 @@ def with_media(
             return error.with_traceback(None)
         return batch.errors.get(row, values)
 
-    is_remote = "://" in file.uri and (archive is not None or bool(file.attached))
     held: list[_Values | RowError] = []
     start = size = 0
-    for found in (read_ahead if is_remote else map)(load, range(len(batch))):
+    for found in map_hiding_waits(load, range(len(batch))):
         held.append(found)
         size += 0 if isinstance(found, RowError) else len(found.get(MEDIUM, b""))
         if size >= 2 * BATCH_SIZE and start + len(held) < len(batch):

@@ -4,12 +4,13 @@ import os
 import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from cuvee.sources import local
 from cuvee.sources.names import Listing, is_medium, matcher, pick_data, split_pattern
 from cuvee.spec.errors import SourceError
 from cuvee.spec.listing import SourceFile
-from cuvee.store.threads import read_ahead
+from cuvee.store.threads import map_hiding_waits, read_ahead
 
 # Each S3 object's size and ETag, or None for a local file, which is hashed instead.
 _Found = dict[str, tuple[int, str] | None]
@@ -45,14 +46,20 @@ def media_beside(table: str) -> list[SourceFile]:
     # In the Hub's cache, the table and the media are all links into one other folder.
     homes = (f"{os.path.realpath(folder)}/", f"{os.path.dirname(os.path.realpath(table))}/")
 
-    def describe(uri: str) -> SourceFile:
+    real_folder = cache(os.path.realpath)
+
+    def describe(uri: str) -> SourceFile | None:
         name = uri.removeprefix(f"{folder}/")
-        if found[uri] is None and not os.path.realpath(uri).startswith(homes):
-            return SourceFile(name, 0, OUTSIDE, uri="")
+        if found[uri] is None:
+            if not os.path.isfile(uri):
+                return None
+            is_link = os.path.islink(uri)
+            real = os.path.realpath(uri) if is_link else f"{real_folder(os.path.dirname(uri))}/"
+            if not real.startswith(homes):
+                return SourceFile(name, 0, OUTSIDE, uri="")
         return _described(uri, name, found[uri])
 
-    wanted = (uri for uri in found if is_medium(uri) and (found[uri] or os.path.isfile(uri)))
-    return list(read_ahead(describe, sorted(wanted)))
+    return list(filter(None, map_hiding_waits(describe, sorted(filter(is_medium, found)))))
 
 
 def _described(uri: str, name: str, remote: tuple[int, str] | None) -> SourceFile:
