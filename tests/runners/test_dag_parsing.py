@@ -48,7 +48,8 @@ def parsed(tmp_path_factory):
 
 
 def test_broken_blends_are_reported_and_the_rest_have_dags(parsed):
-    names = ["chat-small", "llama-nemotron-reasoning", "nemotron-3-nano-1b", "web-small", "weekly"]
+    names = ["captions-and-speech", "chat-small", "llama-nemotron-reasoning"]
+    names += ["nemotron-3-nano-1b", "web-small", "weekly"]
     assert sorted(parsed["dags"]) == [f"cuvee_{name}" for name in names]
     assert parsed["dags"]["cuvee_weekly"]["schedule"] == "@weekly"
     ((file, error),) = parsed["errors"].items()
