@@ -12,7 +12,7 @@ from cuvee.sources.paths import require_local_paths
 from cuvee.sources.places import list_place
 from cuvee.spec.blend import Blend
 from cuvee.spec.curation import Decontaminate, Language, Step
-from cuvee.spec.errors import BlendError, CuveeError, SourceError
+from cuvee.spec.errors import BlendError, SourceError, about
 from cuvee.spec.identity import digest
 from cuvee.spec.listing import listing_digest
 from cuvee.spec.loading import BlendFile
@@ -30,10 +30,8 @@ def pin_steps(
     pinned: dict[str, PinnedStep] = {}
     for step in _distinct(file.blend):
         obeyed = lock.step_pin(step.kind, _location(step) or {}) if lock else None
-        try:
+        with about(_subject(step)):
             pinned[repr(step)], pin = _pin(store, file, step, obeyed)
-        except CuveeError as error:
-            raise type(error)(f"{_subject(step)}: {error.message}", error.hint) from None
         if obeyed and pin and pin.content != obeyed.content:
             hint = "restore it, or accept the change with `cuvee lock --upgrade`"
             raise SourceError(f"{_subject(step)} is not what the lock pins", hint)

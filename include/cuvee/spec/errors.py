@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from cuvee.spec.redaction import hide_secrets
 
@@ -56,16 +56,19 @@ def damaged_file(origin: str, detail: object) -> SourceError:
 
 
 @contextmanager
-def about_source(name: str, file: str = "") -> Iterator[None]:
-    """Say which source, and which of its files, a failure belongs to."""
+def about(subject: str, file: str = "") -> Iterator[None]:
+    """Say what a failure belongs to, and which of its files."""
     try:
         yield
     except CuveeError as error:
-        source = f"source `{name}`"
-        if error.message.startswith(source):
+        if error.message.startswith(subject):
             raise
-        subject = source if file in error.message else f"{source}, {file}"
-        raise type(error)(f"{subject}: {error.message}", error.hint) from None
+        place = subject if file in error.message else f"{subject}, {file}"
+        raise type(error)(f"{place}: {error.message}", error.hint) from None
+
+
+def about_source(name: str, file: str = "") -> AbstractContextManager[None]:
+    return about(f"source `{name}`", file)
 
 
 def suggest(name: str, known: Iterable[str], plural: str) -> str:

@@ -44,7 +44,7 @@ class DatasetOptions(Section):
     get_attention_mask_from_fusion: bool = False
     # A row with `messages` is a conversation whatever these say.
     chat: bool = False
-    use_hf_tokenizer_chat_template: bool = True
+    use_hf_tokenizer_chat_template: Literal[True] = True
     reasoning_content: Literal["inline", "strip", "native"] = "inline"
     train_on_reasoning: bool = True
 
