@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from cuvee.formats import tars
 from cuvee.formats.packed import BadPacksError, PackCounts, read_group
-from cuvee.quality.structure import Advance
+from cuvee.quality.scanning import Advance
 from cuvee.sources.blobs import StoredBlob
 from cuvee.sources.parquet import open_parquet
 from cuvee.spec.manifest import SPLITS, Manifest, OutputFile, TokenizerEntry

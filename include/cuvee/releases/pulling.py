@@ -12,7 +12,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from cuvee.formats.data_args import argument_files, require_nameable
-from cuvee.quality.structure import Advance, ledger_problem
+from cuvee.quality.scanning import Advance
+from cuvee.quality.structure import ledger_problem
 from cuvee.releases.catalog import OWN_FILES, Release
 from cuvee.releases.pointer import Latest, move_latest, now, read_latest
 from cuvee.releases.report import report_html

@@ -9,7 +9,8 @@ from msgspec import Struct
 from cuvee.formats.data_args import argument_files
 from cuvee.formats.megatron import BadIndexError
 from cuvee.quality.outputs import check_file, unaccounted_files
-from cuvee.quality.structure import Advance, check_written, scan_pair
+from cuvee.quality.scanning import Advance, scan_pair
+from cuvee.quality.structure import check_written
 from cuvee.releases.catalog import MOVED, Release
 from cuvee.spec.errors import CuveeError, StoreError
 from cuvee.spec.lock import parse_lock
