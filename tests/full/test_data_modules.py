@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from collections import defaultdict
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -11,18 +12,15 @@ import pytest
 
 import cuvee.train
 from cuvee.spec.errors import TokenizerError, TrainingError
-from tests.support.data import chat_rows, save_tiny_tokenizer, text_rows, turn
+from tests.support.data import chat_rows, jsonl, save_tiny_tokenizer, text_rows, turn
 from tests.support.megatron import as_blend, megatron_datasets
-from tests.support.packs import masked, packs
+from tests.support.packs import files_of, masked, packs
 from tests.support.project import reference
 
 ROOT = Path(__file__).parents[2]
 QUIET = {"num_workers": 0}
-
-
-@pytest.fixture(autouse=True)
-def _own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("CUVEE_CACHE", str(tmp_path / "trainer-cache"))
+# Together, so that one process imports Lightning and Megatron.
+pytestmark = pytest.mark.xdist_group("training")
 
 
 def release(project, store=None, rows=120, **settings):
@@ -120,6 +118,42 @@ def test_prompts_and_answers_are_split_cut_and_padded(project):
             tokenizer=tokenizer,
             dataset_kwargs={"prompt_template": "{question} {output}"},
         ).prepare_data()
+
+
+def test_a_row_that_cannot_be_trained_on_whole_is_masked_or_reported(project, caplog):
+    rows = [{"input": "a", "output": "b"}] * 6 + [{"messages": "only a string"}]
+    rows += [{"input": "why?", "output": "harbour " * 50}]
+    rows += [{"messages": [turn("user", "?"), turn("assistant", "harbour " * 50)]}]
+    project.write("training.jsonl", jsonl(rows) + b'{"input": "\\ud83d", "output": "b"}')
+    module = partial(cuvee.train.FineTuningDataModule, project.folder, 32, project.tokenizer, 1, 1)
+    batches = list(module(holdout=0, shuffle=False, **QUIET).train_dataloader())[6:]
+    reasons = [batch["metadata"][0].get("dropped") for batch in batches]
+    assert reasons == ["wrong_type", "too_long", None, "invalid_unicode"]
+    assert "rows cut to fit `seq_length`" in caplog.text
+    with pytest.raises(TrainingError, match="names `question`"):
+        module(dataset_kwargs={"truncation_field": "question"})
+
+
+def test_nothing_that_a_release_decided_is_silently_undone(project):
+    load = partial(cuvee.train.FineTuningDataModule.from_release, "mix", project.store, **QUIET)
+    rows = [{"text": [turn("user", "why?"), turn("assistant", "harbour " * 3000)]}]
+    pair = {"jsonl": {"columns": ["input", "output"]}}
+    built = project.build_file(rows, blend={"outputs": pair})
+    assert sequences(next(iter(load().train_dataloader())))[0][0] == built.documents()[0]
+    for outputs in (pair | {"masks": {"reasoning": False}}, {"jsonl": {"columns": "text"}}):
+        project.build_file(rows, blend={"outputs": outputs})
+        with pytest.raises(TrainingError, match="cannot say what its masks leave out"):
+            load()
+    built = release(project, holdout={"valid": 0.1}, outputs={"packed": {"length": 200}})
+    for clash in ({"seq_length": 64}, {"dataset_kwargs": {"answer_only_loss": False}}):
+        with pytest.raises(TrainingError, match="cannot change the release's packs"):
+            load(**clash)
+    folder = Path(built.store.uri(files_of(built, "packed")[0]["path"])).parent
+    specs = cuvee.train.PackedSequenceSpecs(200, packed_train_data_path=folder)
+    with pytest.raises(TrainingError, match="covers several splits"):
+        cuvee.train.FineTuningDataModule(
+            folder, 200, project.tokenizer, 1, packed_sequence_specs=specs
+        ).setup()
 
 
 def test_a_curriculum_keeps_its_order_and_the_releases_masks(project):

@@ -19,12 +19,11 @@ from tests.support.data import chat_rows, parquet, text_rows
 from tests.support.media import CAPTIONS, captioned_folder, captions, clip, picture, sound, tar
 from tests.support.project import Project
 
-pytestmark = pytest.mark.xdist_group("energon")
+pytestmark = pytest.mark.xdist_group("training")
 
 
 @pytest.fixture(autouse=True)
-def _own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("CUVEE_CACHE", str(tmp_path / "trainer-cache"))
+def _apart_from_the_machine(tmp_path, monkeypatch):
     monkeypatch.setenv("MSC_CONFIG", str(tmp_path / "none.json"))
     # Energon collects garbage at every pass, which takes seconds in a process as large as this.
     monkeypatch.setattr(gc, "collect", lambda: 0)

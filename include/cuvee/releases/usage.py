@@ -1,6 +1,9 @@
 """How to train on a release, in the words of each reader."""
 
+import json
 import posixpath
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cuvee.formats.data_args import argument_file_name, megatron_arguments
@@ -26,18 +29,26 @@ def usages(release: Release) -> list[Usage]:
             f"Copy {listing} to the trainer. Give Megatron" if "://" in listing else "Give Megatron"
         )
         found.append(Usage(title, " \\\n".join(arguments)))
-    outputs, which = manifest.outputs, f'"{release.reference}", store={release.store.root!r}'
-    if packs := manifest.files_of("packed", "train", suffix=".parquet"):
-        pattern = uri(packs[0].path).rpartition("-")[0] + "-*.parquet"
-        found.append(Usage("Megatron-Bridge's `packed_train_data_path`", pattern))
-    if packs := manifest.files_of("packed", "train", suffix=".npy"):
-        found.append(Usage("NeMo's `packed_train_data_path`", uri(packs[0].path)))
-    if lines := manifest.files_of("jsonl"):
-        found.append(Usage("NeMo's `dataset_root`", posixpath.dirname(uri(lines[0].path))))
+    store = json.dumps(release.store.root, ensure_ascii=False)
+    outputs, which = manifest.outputs, f'"{release.reference}", store={store}'
+    for reader, suffix in (("Megatron-Bridge", ".parquet"), ("NeMo", ".npy")):
+        if lines := list(_packed_specs(release, suffix)):
+            found.append(Usage(f"{reader}'s `PackedSequenceSpecs`", "\n".join(lines)))
+    if files := manifest.files_of("jsonl"):
+        found.append(Usage("NeMo's `dataset_root`", posixpath.dirname(uri(files[0].path))))
     if path := metadataset_path(release):
         found.append(Usage("Energon's metadataset", uri(path)))
         call = f"energon_loader({which}, batch_size=8)"
     else:
         is_tuning = manifest.tokenizer and (outputs.packed or outputs.jsonl)
         call = f"{'FineTuning' if is_tuning else 'PreTraining'}DataModule.from_release({which})"
-    return [*found, Usage("In Python", f"import cuvee.train\ndata = cuvee.train.{call}")]
+    title = "In Python" + ", without the masks" * bool(outputs.masks and "PreTraining" in call)
+    return [*found, Usage(title, f"import cuvee.train\ndata = cuvee.train.{call}")]
+
+
+def _packed_specs(release: Release, suffix: str) -> Iterator[str]:
+    wanted = [("train_data", "train", suffix), ("val_data", "valid", suffix)]
+    for name, split, ending in wanted + [("metadata", "", ".jsonl")] * (suffix == ".npy"):
+        if files := release.manifest.files_of("packed", split, suffix=ending):
+            path = re.sub(r"-\d+\.idx\.parquet$", "-*.parquet", release.store.uri(files[0].path))
+            yield f"packed_{name}_path={json.dumps(path, ensure_ascii=False)},"

@@ -3,8 +3,10 @@
 import json
 import logging
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -12,9 +14,9 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
 from cuvee.sources.rows import RowBatch
-from cuvee.spec.errors import TrainingError
+from cuvee.spec.errors import TrainingError, suggest
 from cuvee.spec.fields import Section
-from cuvee.spec.reasons import Dropped, RowError
+from cuvee.spec.reasons import Changed, Dropped, RowError
 from cuvee.spec.recipe import ALGORITHM, Masks, Recipe
 from cuvee.tokens.documents import tokenize
 from cuvee.tokens.engine import GuardedEncoder
@@ -67,6 +69,11 @@ class Encoder:
         if not self.options.prompt_template.endswith(f"{{{self.options.label_key}}}"):
             message = f"`prompt_template` does not end with `{{{self.options.label_key}}}`"
             raise TrainingError(message, "put the answer last, and name it in `label_key`")
+        fields = _PLACEHOLDER.findall(self.options.prompt_template)
+        if "truncation_field" in self.options.model_fields_set:
+            for name in set(self.options.truncation_field) - set(fields):
+                message = f"`truncation_field` names `{name}`, which `prompt_template` does not"
+                raise TrainingError(message, suggest(name, fields, "fields"))
 
     def __call__(self, row: dict[str, Any]) -> Example:
         """Raises `RowError` for a row that cannot be trained on."""
@@ -115,6 +122,10 @@ class Encoder:
         documents = tokenize(batch, recipe, self._tokenizer, self._guard)
         if documents.masks is None or documents.dropped:
             raise documents.dropped[0]
+        if field == "messages" and not documents.conversations[0]:
+            raise RowError(Dropped.WRONG_TYPE, "`messages` is not a conversation")
+        if Changed.TRUNCATED in documents.changed.get(0, ()):
+            self._note_cut()
         return documents.ids, documents.masks
 
     def _prompt_and_answer(self, row: dict[str, Any]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
@@ -131,7 +142,8 @@ class Encoder:
                 pieces.append(("", self._encode(text)))
         before, after = self._frame
         excess = len(before) + sum(len(ids) for _, ids in pieces) + len(after) - self.longest
-        for name in (*options.truncation_field, options.label_key):
+        is_cut = excess > 0
+        for name in options.truncation_field:
             for ids in (ids for own, ids in pieces if own == name):
                 cut = min(max(excess, 0), len(ids))
                 del ids[
@@ -141,14 +153,26 @@ class Encoder:
                 ]
                 excess -= cut
         if excess > 0 or not pieces[-1][1]:
-            raise RowError(Dropped.TOO_LONG if excess >= 0 else Dropped.EMPTY, "no answer is left")
+            reason = Dropped.TOO_LONG if is_cut else Dropped.EMPTY
+            raise RowError(reason, "it has no answer that fits")
+        if is_cut:
+            self._note_cut()
         context = [*before, *(number for _, ids in pieces[:-1] for number in ids)]
         whole = np.array([*context, *pieces[-1][1], *after])
         mask = np.zeros(len(whole), np.uint8)
         mask[max(len(context) - 1, 0) : -1] = 1
         return whole, mask
 
+    @cached_property
+    def _cuts(self) -> Iterator[int]:
+        return count(1)
+
+    def _note_cut(self) -> None:
+        if (cuts := next(self._cuts)).bit_count() == 1:
+            log.warning("rows cut to fit `seq_length` so far, in this process: %d", cuts)
+
     def _encode(self, text: str) -> list[int]:
+        text.encode()  # Raises for a lone surrogate.
         ids: list[int] = self._guard.encode([text], False)[0].tolist() if text else []
         return ids
 

@@ -7,7 +7,6 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from cuvee.releases.catalog import Release
 from cuvee.spec.errors import TrainingError
 from cuvee.spec.identity import digest
 from cuvee.spec.loading import validated
@@ -16,10 +15,12 @@ from cuvee.spec.recipe import ALGORITHM
 from cuvee.spec.shuffling import mixed
 from cuvee.tokens.capture import snapshot_of
 from cuvee.tokens.snapshot import Snapshot
+from cuvee.train import release_options
 from cuvee.train.batches import packed_batch, padded_batch
 from cuvee.train.encoding import DatasetOptions, Encoder, Examples
 from cuvee.train.module import DataModule
-from cuvee.train.pack_files import Chosen, PackedSequenceSpecs, open_packs, pack_once
+from cuvee.train.pack_files import Chosen, PackedSequenceSpecs, open_packs, pack_once, packs_digest
+from cuvee.train.progress import State
 from cuvee.train.releases import cache_folder, hugging_face, local_release, require_same_tokenizer
 from cuvee.train.rows import carved, split_lines
 from cuvee.train.sampling import Order
@@ -49,9 +50,12 @@ class FineTuningDataModule(DataModule):
         *,
         shuffle: bool = True,
         holdout: float = 0.01,
+        restart_on_new_data: bool = False,
     ) -> None:
         sizes = (seq_length, micro_batch_size, global_batch_size, rampup_batch_size)
-        super().__init__(*sizes, num_workers, pin_memory, persistent_workers, seed)
+        super().__init__(
+            *sizes, num_workers, pin_memory, persistent_workers, seed, restart_on_new_data
+        )
         if tokenizer is None:
             raise TrainingError(
                 "fine-tuning needs a `tokenizer`", "give one, or use `from_release`"
@@ -88,9 +92,11 @@ class FineTuningDataModule(DataModule):
             packed = bool(outputs.packed) and not is_ordered
         if packed and outputs.packed:
             form = "parquet" if "parquet" in outputs.packed.format else "npy"
-            specs = _specs_of(found, outputs.packed.length, form)
-            defaults |= {"seq_length": specs.packed_sequence_size, "micro_batch_size": 1}
-            options["packed_sequence_specs"] = specs
+            release_options.require_as_packed(outputs.packed.length, options)
+            defaults |= {"seq_length": outputs.packed.length, "micro_batch_size": 1}
+            options["packed_sequence_specs"] = release_options.specs_of(
+                found, outputs.packed.length, form
+            )
             return cls(found.folder, tokenizer=snapshot, **defaults | options)
         if packed or not outputs.jsonl:
             wanted = "`packed` output" if packed else "`jsonl` or `packed` output"
@@ -98,8 +104,13 @@ class FineTuningDataModule(DataModule):
                 f"{found.reference} has no {wanted}", "add it to `outputs` and build"
             )
         root = Path(found.store.uri(manifest.files_of("jsonl")[0].path)).parent
-        options["dataset_kwargs"] = _row_options(found) | (options.get("dataset_kwargs") or {})
-        defaults["shuffle"] = not is_ordered
+        options["dataset_kwargs"] = release_options.row_options(found) | (
+            options.get("dataset_kwargs") or {}
+        )
+        defaults |= {
+            "shuffle": not is_ordered,
+            "seq_length": release_options.room_for_every_row(found),
+        }
         return cls(root, tokenizer=snapshot, **defaults | options)
 
     def prepare_data(self) -> None:
@@ -114,6 +125,11 @@ class FineTuningDataModule(DataModule):
 
     def order(self) -> Order:
         return Order(len(self.datasets["train"]), self.seed if self.shuffle else None, strided=True)
+
+    def describe_order(self) -> State:
+        samples = self.datasets["train"]
+        content = packs_digest(samples) if self.pack_size else samples.lines.content
+        return {"data": digest(content, self.order().seed)}
 
     def collate(self, samples: list[Any]) -> dict[str, Any]:
         pad, options = self._encoder.snapshot.eod_id or 0, self._encoder.options
@@ -157,23 +173,3 @@ class FineTuningDataModule(DataModule):
         hashes = mixed(np.arange(len(found["train"]), dtype=np.uint64))
         chosen = carved(hashes, [split for split in SPLITS if split not in found], self.holdout)
         return found | {s: Chosen(found["train"], np.flatnonzero(c)) for s, c in chosen.items()}
-
-
-def _specs_of(release: Release, length: int, form: str) -> PackedSequenceSpecs:
-    train, valid, test = (
-        [release.store.uri(f.path) for f in release.manifest.files_of("packed", split, suffix=form)]
-        for split in SPLITS
-    )
-    return PackedSequenceSpecs(length, None, train, valid, packed_test_data_path=test)
-
-
-def _row_options(release: Release) -> dict[str, Any]:
-    outputs = release.manifest.outputs
-    # A release's rows have their reasoning where its sources put it.
-    options: dict[str, Any] = {"reasoning_content": "native"}
-    if outputs.masks:
-        options |= {"train_on_reasoning": outputs.masks.reasoning}
-    if outputs.jsonl and {"input", "output"} <= set(outputs.jsonl.columns):
-        # These two are already templated, and the answer ends its turn itself.
-        options |= {"prompt_template": "{input}{output}", "add_eos": False}
-    return options

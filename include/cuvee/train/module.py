@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 import lightning
@@ -9,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from cuvee.spec.errors import TrainingError
+from cuvee.train.progress import Progress, State
 from cuvee.train.sampling import EvaluationSampler, Order, Ranks, TrainingSampler
 
 
@@ -23,10 +25,11 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
         pin_memory: bool,
         persistent_workers: bool,
         seed: int,
+        restart_on_new_data: bool,
     ) -> None:
         super().__init__()
         if rampup_batch_size:
-            hint = "resume with a larger `global_batch_size` instead; the position carries over"
+            hint = "resume from a checkpoint with a larger `global_batch_size` instead"
             raise TrainingError("Lightning's loop cannot follow a `rampup_batch_size`", hint)
         if min(seq_length, micro_batch_size, global_batch_size) < 1:
             raise TrainingError("`seq_length` and the batch sizes must be positive", "correct them")
@@ -35,13 +38,32 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
         self.num_workers, self.pin_memory = num_workers, pin_memory
         self.persistent_workers = persistent_workers
         self.datasets: dict[str, Any] = {}
-        self._progress = _Progress()
+        self.restart_on_new_data = restart_on_new_data
+        self._progress = Progress(self.describe_order, self._resume)
 
     def collate(self, samples: list[Any]) -> dict[str, Any]:
         raise NotImplementedError
 
     def order(self) -> Order:
         raise NotImplementedError
+
+    def describe_order(self) -> State:
+        """Under `data`, a digest of all that a position means nothing without."""
+        raise NotImplementedError
+
+    def resume_order(self, saved: State) -> None:
+        """Take on whatever else `describe_order` said in an earlier run."""
+
+    def _resume(self, saved: State) -> None:
+        if saved["data"] == self.describe_order()["data"]:
+            self.resume_order(saved)
+        elif self.restart_on_new_data:
+            self._progress.restore(0)
+        else:
+            raise TrainingError(
+                "the checkpoint was trained on other data, or with another seed, length or split",
+                "name the same release as `name@id`, or pass `restart_on_new_data=True`",
+            )
 
     @property
     def consumed_samples(self) -> int:
@@ -52,6 +74,9 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
 
     def load_state_dict(self, state_dict: dict[str, int]) -> None:
         self._progress.restore(state_dict["consumed_samples"])
+        if self.trainer is not None:
+            # Some strategies restore late, when a loader may have begun at the old position.
+            self.trainer.fit_loop._combined_loader = None
 
     @property
     def ranks(self) -> Ranks:
@@ -85,17 +110,20 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
         if given not in (1, wanted):
             message = f"`accumulate_grad_batches` is {given}, but a global batch takes {wanted}"
             raise TrainingError(message, "leave it unset, and the data module sets it")
+        if "dataloader_iter" in signature(trainer.lightning_module.training_step).parameters:
+            message = "the position of a `training_step` that takes `dataloader_iter` is unknown"
+            raise TrainingError(message, "let it take a batch")
         if trainer.lightning_module.automatic_optimization:
             trainer.accumulate_grad_batches = wanted
-        self._progress.step_size = self.global_batch_size
-        if self._progress not in trainer.callbacks:
-            trainer.callbacks.insert(0, self._progress)
+        self._progress.follow(trainer, self.global_batch_size, wanted)
 
     def train_dataloader(self) -> DataLoader:
         self._require_setup()
         self.micro_batches()
         sizes = (self.micro_batch_size, self.global_batch_size)
-        sampler = TrainingSampler(self.order(), lambda: self.consumed_samples, *sizes, self.ranks)
+        sampler = TrainingSampler(
+            self.order(), lambda: self.consumed_samples, *sizes, self.ranks, bool(self.trainer)
+        )
         return self._loader("train", sampler)
 
     def val_dataloader(self) -> DataLoader | list[Any]:
@@ -117,7 +145,7 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
             self.setup("fit")
 
     def _loader(self, split: str, sampler: Any) -> DataLoader:
-        return DataLoader(
+        return _Loader(
             _Batches(self.datasets[split], self.collate),
             sampler=sampler,
             batch_size=None,
@@ -134,42 +162,23 @@ class _Batches:
     collate: Callable[[list[Any]], dict[str, Any]]
 
     def __getitem__(self, numbers: list[int]) -> dict[str, Any]:
-        return self.collate([self.samples[number] for number in numbers])
+        batch = self.collate([self.samples[number] for number in numbers or [0]])
+        # A rank with nothing left must still take part in the others' last step.
+        return batch if numbers else batch | {"loss_mask": batch["loss_mask"] * 0}
+
+
+class _Loader(DataLoader):  # type: ignore[misc]
+    """Its data module restores the position. Without these, Lightning warns that nothing does."""
+
+    def state_dict(self) -> State:
+        return {}
+
+    def load_state_dict(self, state: State) -> None:
+        pass
 
 
 def _as_it_is(batch: dict[str, Any]) -> dict[str, Any]:
     return batch
-
-
-class _Progress(lightning.Callback):  # type: ignore[misc]
-    """Counts optimizer steps, because loaders read ahead of what has been trained on."""
-
-    def __init__(self) -> None:
-        self.step_size = 0
-        self.restore(0)
-
-    def restore(self, samples: int) -> None:
-        self._before, self._first_step, self._is_aligned = samples, 0, False
-        self._trainer: Any = None
-
-    @property
-    def samples(self) -> int:
-        steps = self._trainer.global_step - self._first_step if self._trainer else 0
-        return self._before + steps * self.step_size
-
-    def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._trainer, self._first_step = trainer, trainer.global_step
-
-    def on_train_end(self, trainer: Any, module: Any) -> None:
-        self.restore(self.samples)
-
-    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
-        """A checkpoint from other ranks has another count of micro batches for each step."""
-        if not self._is_aligned:
-            counts, self._is_aligned = trainer.fit_loop.epoch_loop.batch_progress.current, True
-            shift = (1 - counts.ready) % trainer.accumulate_grad_batches
-            for name in ("ready", "started", "processed", "completed"):
-                setattr(counts, name, getattr(counts, name) + shift)
 
 
 def _megatron_ranks() -> Ranks | None:

@@ -19,6 +19,8 @@ from cuvee.formats import packing
 from cuvee.formats.packed import read_group, write_parquet
 from cuvee.formats.packing import Packs, Sequences
 from cuvee.spec.errors import TrainingError
+from cuvee.spec.identity import digest
+from cuvee.spec.manifest import SPLIT_STEMS
 from cuvee.spec.reasons import RowError
 from cuvee.spec.shuffling import shuffled
 from cuvee.store.base import Sink
@@ -49,6 +51,10 @@ def open_packs(place: Place) -> "ParquetPacks | NpyPacks":
         paths = sorted(str(p) for p in Path(place).iterdir() if p.suffix in (".parquet", ".pq"))
     else:
         paths = sorted(glob.glob(str(place)))
+    stems = {Path(path).name.partition("_")[0] for path in paths} & set(SPLIT_STEMS.values())
+    if len(stems) > 1 or (len(paths) > 1 and any(path.endswith(".npy") for path in paths)):
+        message = f"{place} covers several splits, or several .npy files"
+        raise TrainingError(message, "name one .npy file, or one split's `training_*.parquet`")
     try:
         if paths:
             return NpyPacks(paths[0]) if paths[0].endswith(".npy") else ParquetPacks(paths)
@@ -114,6 +120,12 @@ class Chosen:
 
     def __getitem__(self, number: int) -> Any:
         return self.packs[int(self.numbers[number])]
+
+
+def packs_digest(packs: Any) -> str:
+    """Tells sets of packs apart by their number and a spread of them."""
+    numbers = range(0, len(packs), len(packs) // 8 + 1)
+    return digest(len(packs), [packs[number].ids.tolist() for number in numbers])
 
 
 def pack_once(examples: Examples, path: Path, length: int, seed: int) -> None:

@@ -1,6 +1,7 @@
 """Pre-training batches from megatron-core's own datasets."""
 
 import copy
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -18,8 +19,11 @@ from cuvee.spec.identity import digest
 from cuvee.spec.manifest import SPLITS
 from cuvee.train.module import DataModule
 from cuvee.train.preflight import Prefix, checked_prefix, require_tokens
+from cuvee.train.progress import State
 from cuvee.train.releases import cache_folder, hugging_face, local_release, require_same_tokenizer
 from cuvee.train.sampling import Order
+
+log = logging.getLogger(__name__)
 
 _PATH_KEYS = ("train", "validation", "test")
 _Blend = tuple[list[str], list[float] | None]
@@ -63,9 +67,13 @@ class PreTrainingDataModule(DataModule):
         num_train_samples: int | None = None,
         num_val_samples: int | None = None,
         num_test_samples: int | None = None,
+        *,
+        restart_on_new_data: bool = False,
     ) -> None:
         sizes = (seq_length, micro_batch_size, global_batch_size, rampup_batch_size)
-        super().__init__(*sizes, num_workers, pin_memory, persistent_workers, seed)
+        super().__init__(
+            *sizes, num_workers, pin_memory, persistent_workers, seed, restart_on_new_data
+        )
         self.paths, self.split, self.index_mapping_dir = paths, split, index_mapping_dir
         self.tokenizer = _vocabulary(tokenizer)
         self.vocab_size = self.tokenizer.vocab_size
@@ -80,9 +88,13 @@ class PreTrainingDataModule(DataModule):
         self._parts = _parts(paths, split)
         names = dict.fromkeys(name for blend, _ in self._parts.values() for name in blend[0])
         self._prefixes = {name: checked_prefix(name, self.vocab_size) for name in names}
-        for name, (_, share) in self._parts.items():
+        for name, ((prefixes, weights), share) in self._parts.items():
             for prefix in self._prefixes_of(name):
-                require_tokens(prefix, name, share)
+                # Without weights, Megatron takes each prefix once, and needs a sample of it.
+                is_repeated = weights or len(prefixes) == 1
+                require_tokens(prefix, name, share, 1 if is_repeated else seq_length + 1)
+        self._content = digest([prefix.digest for prefix in self._prefixes.values()])
+        self._built_sizes: list[int] = []
 
     @classmethod
     def from_release(cls, release: str, store: str | Path | None = None, **options: Any) -> Self:
@@ -93,6 +105,8 @@ class PreTrainingDataModule(DataModule):
         lists = per_split(found.manifest, found.store.uri)
         if not lists["train"]:
             raise TrainingError(f"{found.reference} has no Megatron shards", "use `energon_loader`")
+        if found.manifest.outputs.masks:
+            log.warning("pre-training ignores the masks of %s, and trains on all", found.reference)
         by_key = dict(zip(_PATH_KEYS, lists.values(), strict=True))
         vocabulary = Vocabulary(found.tokenizer.eod_id, found.tokenizer.vocab_size)
         paths = by_key if has_holdout(found.manifest) else lists["train"]
@@ -100,17 +114,39 @@ class PreTrainingDataModule(DataModule):
 
     def setup(self, stage: str = "fit") -> None:
         self.follow_trainer(stage)
-        if self.datasets:
-            return
+        # A trainer with other limits, such as a trial run's, needs other sizes.
+        is_new_run = stage == "fit" and not self.consumed_samples
+        if not self.datasets or (is_new_run and self._sizes() != self._built_sizes):
+            self._build(self._sizes())
+
+    def describe_order(self) -> State:
+        (_, weights), share = self._parts["train"]
+        contents = [prefix.digest for prefix in self._prefixes_of("train")]
+        data = digest(contents, weights, share, self.seed, self.seq_length)
+        return {"data": data, "samples": self._built_sizes[0]}
+
+    def resume_order(self, saved: State) -> None:
+        """Megatron's order depends on the number of samples, so that stays as it was."""
+        wanted, *others = self._built_sizes
+        if wanted != saved["samples"]:
+            self._build([saved["samples"], *others])
+        if wanted > (drawn := len(self.datasets["train"])):
+            log.warning(
+                "this run may pass the %s samples that its first drew, and would then repeat them; "
+                "give a new run a `num_train_samples` with room to grow",
+                f"{drawn:,}",
+            )
+
+    def _build(self, sizes: list[int]) -> None:
         blends = [self._parts[split][0] if split in self._parts else None for split in SPLITS]
         per_split = isinstance(self.paths, dict)
         # Megatron knows its cached indexes by path alone, and would reuse them for other data.
-        content = digest([prefix.digest for prefix in self._prefixes.values()])
+        cache = Path(self.index_mapping_dir or cache_folder("indexes")) / self._content
         config = GPTDatasetConfig(
             random_seed=self.seed,
             sequence_length=self.seq_length,
             tokenizer=self.tokenizer,
-            path_to_cache=str(Path(self.index_mapping_dir or cache_folder("indexes")) / content),
+            path_to_cache=str(cache),
             **(
                 {"blend_per_split": blends}
                 if per_split
@@ -118,8 +154,13 @@ class PreTrainingDataModule(DataModule):
             ),
             **self._options,
         )
-        built = _Builder(GPTDataset, self._sizes(), lambda: True, config).build()
-        self.datasets = dict(zip(SPLITS, built, strict=True))
+        try:
+            built = _Builder(GPTDataset, sizes, lambda: True, config).build()
+        except IndexError as error:
+            message = f"Megatron cannot blend {sizes} samples from so little data: {error}"
+            hint = "give other `num_train_samples`, `num_val_samples` or `num_test_samples`"
+            raise TrainingError(message, hint) from None
+        self.datasets, self._built_sizes = dict(zip(SPLITS, built, strict=True)), sizes
 
     def order(self) -> Order:
         return Order(len(self.datasets["train"]))

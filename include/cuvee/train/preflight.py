@@ -50,10 +50,10 @@ def checked_prefix(path: str, vocab_size: int) -> Prefix:
     return Prefix(path, lengths)
 
 
-def require_tokens(prefix: Prefix, split: str, share: tuple[float, float]) -> None:
-    if not prefix.tokens(share):
+def require_tokens(prefix: Prefix, split: str, share: tuple[float, float], least: int) -> None:
+    if (tokens := prefix.tokens(share)) < least:
         raise TrainingError(
-            f"the `{split}` split gets none of the {len(prefix.lengths):,} sequences of "
-            f"{prefix.path}, and Megatron would hang",
+            f"the `{split}` split gets {tokens:,} tokens of the {len(prefix.lengths):,} sequences "
+            f"of {prefix.path}, and Megatron would {'fail' if tokens else 'hang'}",
             "give that split a larger share or none in `split`, or build with a `holdout`",
         )

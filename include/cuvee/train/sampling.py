@@ -41,17 +41,30 @@ class _Sampler(DistributedSampler):  # type: ignore[misc]
 
 
 class TrainingSampler(_Sampler):
-    """An epoch runs from the current position to the global batch that ends a pass."""
+    """An epoch is the global batches that cover one pass. Each goes on where the last ended."""
 
     def __init__(
-        self, order: Order, position: Callable[[], int], micro: int, whole: int, ranks: Ranks
+        self,
+        order: Order,
+        position: Callable[[], int],
+        micro: int,
+        whole: int,
+        ranks: Ranks,
+        under_trainer: bool,
     ) -> None:
         super().__init__(ranks)
         self._order, self._position, self._micro, self._whole = order, position, micro, whole
+        self._under_trainer = under_trainer
+
+    def _steps(self) -> int:
+        """A trainer ends a resumed epoch by its own count. Others get the rest of the pass."""
+        size = self._order.size
+        left = size if self._under_trainer else size - self._position() % size
+        return -(-left // self._whole)
 
     def __iter__(self) -> Iterator[list[int]]:
         order, micro, position = self._order, self._micro, self._position()
-        for first in range(position, (position // order.size + 1) * order.size, self._whole):
+        for first in range(position, position + self._steps() * self._whole, self._whole):
             batch = range(first, first + self._whole)
             if order.strided:
                 own = batch[self.rank :: self.num_replicas]
@@ -62,8 +75,7 @@ class TrainingSampler(_Sampler):
             yield from ([order.at(one) for one in share] for share in shares)
 
     def __len__(self) -> int:
-        # Lightning would compare a length with its count of batches, which depends on the ranks.
-        raise TypeError("the number of training batches depends on the position")
+        return self._steps() * self._whole // (self._micro * int(self.num_replicas))
 
 
 class EvaluationSampler(_Sampler):
@@ -72,18 +84,16 @@ class EvaluationSampler(_Sampler):
         block = micro * ranks.count
         self._micro, self._starts = micro, range(ranks.rank * micro, size - size % block, block)
         rest = range(size - size % block, size)
-        if keeps_partial:
-            self._last = list(rest[ranks.rank :: ranks.count])
+        self._last: list[list[int]] = []
+        if keeps_partial and rest:
+            self._last = [list(rest[ranks.rank :: ranks.count])]
         elif size < block:
             # Repeating a few samples beats not validating at all.
-            self._last = [(ranks.rank * micro + number) % size for number in range(micro)]
-        else:
-            self._last = []
+            self._last = [[(ranks.rank * micro + number) % size for number in range(micro)]]
 
     def __iter__(self) -> Iterator[list[int]]:
         yield from (list(range(start, start + self._micro)) for start in self._starts)
-        if self._last:
-            yield self._last
+        yield from self._last
 
     def __len__(self) -> int:
-        return len(self._starts) + bool(self._last)
+        return len(self._starts) + len(self._last)
