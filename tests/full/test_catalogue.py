@@ -78,12 +78,13 @@ def test_rights_follow_the_dags(site):
     viewer, limited = client(site.server, "viewer"), client(site.server, "photographer")
     assert {viewer.get(path).status_code for path in pages_of(site)} == {200}
     assert 'method="post"' not in viewer.get("/blends/mix").text
-    assert "unknown field `sorces`" in viewer.get("/").text
+    assert "unknown field <code>sorces</code>" in viewer.get("/").text
     for user in (viewer, limited):
         assert {user.post(path, data={"label": "a"}).status_code for path in actions_of(site)} == {
             403
         }
     assert {limited.get(path).status_code for path in pages_of(site)} == {403}
+    assert [user.get("/dags/cuvee_mix").status_code for user in (viewer, limited)] == [303, 404]
     listed = limited.get("/").text
     assert ("/blends/photos" in listed, "/blends/mix" in listed, "sorces" in listed) == (
         True,
@@ -136,7 +137,7 @@ def test_markup_stays_text_and_a_failure_says_why(site):
     for path in [*pages_of(site)[1:], "/blends/mix/experiment"]:
         text = admin.get(path).text
         assert ("<img src=x" in text, MARKUP in html.unescape(text)) == (False, True), path
-    assert "past `quality.max_epochs`" in admin.get(site.failure).text
+    assert "past <code>quality.max_epochs</code>" in admin.get(site.failure).text
     assert admin.get(f"{site.release}/documents").text.count("<span title=") == 2000
     assert "Earlier tokens" in admin.get(f"{site.release}/documents?token=2000").text
 

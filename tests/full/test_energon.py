@@ -86,7 +86,7 @@ def every_kind(tmp_path_factory, real_data):
                 ("VQASample", "vqa.parquet", {"answers": "answers"}),
                 ("VidQASample", "clips.tar", about),
                 ("VideoSample", "clips.tar", {"video": "mp4"}),
-                ("AudioSample", "sounds.parquet", {"caption": "caption"}),
+                ("AudioSample", "sounds.parquet", {}),
                 ("TextSample", "web.jsonl", {}),
             )
         ),
@@ -122,6 +122,8 @@ def test_energon_decodes_every_kind(every_kind):
         assert first[name].video[0].get_video().video_clips[0].shape == (10, 3, 32, 48)
     for batch in found["AudioSample"].values():
         assert batch.audio[0].shape[-1] / batch.sample_rate[0] == pytest.approx(1, abs=0.1)
+        assert float(batch.audio[0].max()) == pytest.approx(9000 / 2**15, abs=0.05)
+        assert batch.caption[0] in ("wav", "flac", "mp3", "ogg")
     assert first["TextSample"].text == first["web"].text == [text_rows(1)[0]["text"]]
     assert first["chat"].record == chat_rows(1)
     mixed = list(islice(loader(every_kind, 4), 30))

@@ -1,12 +1,18 @@
 import gzip
+import io
 import json
 import os
+import random
+from contextlib import suppress
 
 import pytest
+from PIL import Image
 
+from cuvee.curation.decoding import Medium, examine
 from cuvee.sources import cuts, media
 from cuvee.spec.errors import SourceError
 from cuvee.spec.loading import load_blend
+from cuvee.spec.reasons import RowError
 from cuvee.steps.locking import write_lock
 from tests.support.data import jsonl, parquet, table
 from tests.support.media import (
@@ -165,6 +171,64 @@ def test_clips_are_decoded_and_filtered_by_duration(project):
     ]
 
 
+@pytest.mark.parametrize("form", ["wav", "flac", "mp3", "ogg", "matroska", "avi"])
+def test_a_clip_that_is_cut_short_is_undecodable(form):
+    is_video = form in ("matroska", "avi")
+    data, kind = (clip(5, form, sound=True), "video") if is_video else (sound(5, form), "audio")
+    assert examine(data, kind, 10**6, True).seconds == pytest.approx(5, abs=0.3)
+    with pytest.raises(RowError, match="undecodable"):
+        examine(data[: len(data) // 2], kind, 10**6, True)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_is_kept_only_if_pillow_decodes_it(mode, progressive):
+    file, rng = io.BytesIO(), random.Random(0)
+    image = Image.open(io.BytesIO(picture(0, (40, 24)))).convert(mode)
+    image.save(file, "JPEG", progressive=progressive)
+    whole = file.getvalue()
+    assert examine(whole, "image", 10**6, True) == Medium("jpg", len(whole), 40, 24)
+    for _ in range(200):
+        data = bytearray(whole[: rng.choice([None, rng.randrange(len(whole))])] or whole)
+        data[rng.randrange(len(data))] = rng.randrange(256)
+        with suppress(RowError):
+            found = examine(bytes(data), "image", 10**6, True)
+            assert Image.open(io.BytesIO(data)).convert("RGB").size == (found.width, found.height)
+
+
+def test_values_that_only_look_right_are_dropped_or_refused(project):
+    source, deep = captioned_folder(project, 2), io.BytesIO()
+    Image.new("I;16", (4, 4), 30_000).save(deep, "PNG")
+    project.write("photos/deep.png", deep.getvalue())
+    rows = [("0", "a"), ("1", float("nan")), ("deep", "b")]
+    lines = (json.dumps({"file_name": f"{name}.png", "text": text}) for name, text in rows)
+    project.write("photos/metadata.jsonl", "\n".join(lines))
+    project.write("photos/metadata.old.jsonl", [{"file_name": "0.png", "text": "stale"}])
+    built = build(project, source)
+    assert (captions(built), built.rows["dropped"]) == (
+        ["a"],
+        {"missing_field": 1, "undecodable": 1},
+    )
+    with pytest.raises(SourceError, match="no `licence` in any kept row"):
+        build(project, source | {"metadata": "licence"})
+    project.write("photos/metadata.csv", "file_name,text\n0.png,a")
+    with pytest.raises(SourceError, match="several metadata tables"):
+        build(project, source)
+
+
+def test_other_splits_never_join_the_training_data_unnoticed(project, hub):
+    for split in ("train", "test"):
+        source = captioned_folder(project, 1, f"all/{split}")
+    assert "takes all of test, train" in build(project, source | {"path": "all"}).result.warnings[0]
+    splits = [{"split": s, "path": [f"{s}/*", "metadata.jsonl"]} for s in ("train", "test")]
+    card = json.dumps({"configs": [{"config_name": "default", "data_files": splits}]})
+    files = {f"{split}/{n}.png": picture(n) for split in ("train", "test") for n in (0, 1)}
+    listed = jsonl([{"file_name": name, "text": "a"} for name in files])
+    hub.commit("acme/both", files | {"metadata.jsonl": listed, "README.md": f"---\n{card}\n---\n"})
+    with pytest.raises(SourceError, match="media of other splits too"):
+        build(project, {"hf_dataset": "acme/both", **CAPTIONS})
+
+
 def test_captions_are_curated_and_copies_dropped(project):
     source = captioned_folder(project, 2)
     project.write("photos/small.png", picture(0, (4, 4)))
@@ -200,5 +264,5 @@ def test_a_changed_image_changes_the_release_and_breaks_the_lock(project):
     assert list(samples(build(project, source)).values())[3]["png"] == picture(77)
     write_lock(first.store, load_blend(project.path))
     project.write("photos/3.png", picture(3))
-    with pytest.raises(SourceError, match=r"metadata\.jsonl changed"):
+    with pytest.raises(SourceError, match=r"the media beside metadata\.jsonl changed"):
         project.build()

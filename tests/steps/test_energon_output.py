@@ -3,6 +3,8 @@ import json
 import pytest
 import yaml
 
+from cuvee.releases.catalog import latest_release
+from cuvee.releases.finding import find_text
 from cuvee.spec.errors import BlendError, QualityError, SourceError
 from cuvee.spec.loading import load_blend
 from tests.support.data import chat_rows, text_rows
@@ -48,12 +50,38 @@ def test_all_questions_about_an_image_stay_on_one_side(project):
         {"image": f"{n % 20}.png", "context": f"q{n}", "answers": '["a", 2]'} for n in range(60)
     ]
     project.write("photos/metadata.jsonl", rows)
-    source |= {"sample_type": "VQASample", "fields": {"answers": "answers"}}
+    source |= {"sample_type": "VQASample", "fields": {}}
     project.blend(source, holdout={"test": 0.4}, **UNTOKENIZED)
     built = project.build()
     train, test = (samples(built, 0, split).values() for split in ("train", "test"))
     assert {parts["png"] for parts in train}.isdisjoint(parts["png"] for parts in test)
     assert {parts["json"] for parts in test} == {b'{"answers":["a","2"]}'}
+    described = next(project.store.glob("outputs/*/.nv-meta/dataset.yaml")).read_text()
+    assert yaml.safe_load(described)["field_map"]["answers"] == "json[answers]"
+    project.write("photos/metadata.jsonl", [*rows, {"image": "0.png", "context": "unanswered"}])
+    with pytest.raises(SourceError, match="only 60 of its 61 samples have `answers`"):
+        project.build()
+
+
+def test_shares_and_epochs_count_what_a_subset_leaves(project):
+    few = captioned_folder(project, 10, "few", 50) | {"subset": [0, 2]}
+    project.blend(captioned_folder(project, 10), few, **UNTOKENIZED)
+    rows = json.loads(project.build("with a space").file("quality.json"))["metrics"]["sources"]
+    assert [row["epochs"] for row in rows] == pytest.approx([0.6, 3])
+
+
+def test_a_text_sample_is_a_text_like_any_other(project):
+    project.write("web.jsonl", text_rows(3))
+    project.write("more.jsonl", text_rows(4))
+    sources = ("web.jsonl", {"path": "more.jsonl", "sample_type": "TextSample"})
+    project.blend(*sources, captioned_folder(project, 1), dedup="exact", **UNTOKENIZED)
+    built = project.build()
+    found = find_text([latest_release(built.store, "mix")], text_rows(4)[3]["text"])
+    assert ([match.source for match in found.matches], built.sources[1]["documents"]) == (
+        ["more"],
+        1,
+    )
+    assert found.warnings == ["the captions of source `photos` cannot be searched"]
 
 
 def test_text_gets_shards_too_when_there_is_a_tokenizer(project):

@@ -26,16 +26,22 @@ def sound(seconds, form="wav", pitch=440, rate=16_000):
     return _encoded(form, codec, rate, [frame], layout="mono")
 
 
-def clip(seconds, form="mp4", shade=0):
-    images = (np.full((32, 48, 3), shade + 4 * n, np.uint8) for n in range(int(seconds * 10)))
+def clip(seconds, form="mp4", sound=False):
+    images = (np.full((32, 48, 3), 4 * n, np.uint8) for n in range(int(seconds * 10)))
     frames = [av.VideoFrame.from_ndarray(image, "rgb24") for image in images]
-    return _encoded(form, "libx264", 10, frames, width=48, height=32)
+    return _encoded(form, "libx264", 10, frames, sound * seconds, width=48, height=32)
 
 
-def _encoded(form, codec, rate, frames, **settings):
+def _encoded(form, codec, rate, frames, silence=0, **settings):
     file = io.BytesIO()
     with av.open(file, "w", form) as container:
         stream = container.add_stream(codec, rate, **settings)
+        if silence:
+            track = container.add_stream("pcm_s16le", 8000, layout="mono")
+            for number in range(silence * 10):
+                part = av.AudioFrame.from_ndarray(np.zeros((1, 800), np.int16), "s16", "mono")
+                part.sample_rate, part.pts = 8000, 800 * number
+                container.mux(track.encode(part))
         for frame in (*frames, None):
             container.mux(stream.encode(frame))
     return file.getvalue()

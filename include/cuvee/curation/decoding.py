@@ -1,7 +1,10 @@
 """Finds out what a media file is by decoding it. Its name is never trusted."""
 
 import io
+import re
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,6 +14,9 @@ from cuvee.spec.reasons import Dropped, RowError
 # Only these, because other decoders start programs or follow addresses within the file.
 IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP")
 _CONTAINERS = ("mov", "matroska", "avi", "flv", "wav", "flac", "mp3", "ogg")
+_END_OF_STREAM = 4
+# The frame in which an encoder states an MP3's length.
+_MP3_LENGTH = re.compile(rb"(Xing|Info)\x00\x00\x00")
 _SUFFIXES = {"jpeg": "jpg", "mpo": "jpg", "mov": "mp4", "matroska": "mkv"}
 
 
@@ -50,10 +56,27 @@ def pillow() -> Any:
     return Image
 
 
+def _plain_jpeg(data: bytes, max_pixels: int, decode: bool) -> Medium:
+    """Pillow takes as long over a small JPEG's header as libjpeg takes over all of it."""
+    import simplejpeg
+
+    height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+    _require_pixels(width, height, max_pixels)
+    if decode:
+        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1)
+    return Medium("jpg", len(data), width, height)
+
+
 def _image(data: bytes, max_pixels: int, decode: bool) -> Medium:
+    if data.startswith(b"\xff\xd8\xff"):
+        # It objects to anything unusual. Pillow, which Energon decodes with, then judges.
+        with suppress(ValueError, KeyError):
+            return _plain_jpeg(data, max_pixels, decode)
     image = pillow().open(io.BytesIO(data), formats=IMAGE_FORMATS)
     medium = Medium(_suffix(image.format), len(data), *image.size)
     _require_pixels(image.width, image.height, max_pixels)
+    if image.mode.startswith(("I", "F")):
+        raise RowError(Dropped.UNDECODABLE, "Energon would clip its grey levels to 8 bits")
     if decode:
         # A JPEG decodes several times faster at an eighth of its size, and every byte is read.
         image.draft(None, (1, 1))
@@ -78,14 +101,27 @@ def _clip(data: bytes, kind: str, max_pixels: int, decode: bool) -> Medium:
             # A later frame may be larger than the first. Decoders count their padding too.
             most = str(min(2 * max_pixels + 2**16, 2**31 - 1))
             stream.codec_context.options = {"err_detect": "explode", "max_pixels": most}
-            seconds = _decoded_seconds(container, stream)
+            seconds = _decoded_seconds(container, stream, data)
         suffix = _suffix(container.format.name.partition(",")[0])
+    if _is_cut(data):
+        raise RowError(Dropped.UNDECODABLE, "it is cut short")
     return Medium(suffix, len(data), width, height, seconds)
 
 
-def _decoded_seconds(container: Any, stream: Any) -> float:
+def _decoded_seconds(container: Any, stream: Any, data: bytes) -> float:
     start = end = None
-    for frame in container.decode(stream):
+    reached = 0.0
+
+    def frames() -> Iterator[Any]:
+        nonlocal reached
+        for packet in container.demux():
+            if packet.pts is not None:
+                ends = (packet.pts + (packet.duration or 0)) * packet.time_base
+                reached = max(reached, float(ends))
+            if packet.stream is stream:
+                yield from packet.decode()
+
+    for frame in frames():
         length = (
             frame.samples / frame.sample_rate
             if stream.type == "audio"
@@ -96,12 +132,26 @@ def _decoded_seconds(container: Any, stream: Any) -> float:
     if start is None or end is None:
         raise RowError(Dropped.UNDECODABLE, "it has no frame")
     # A file cut between two frames decodes without complaint.
-    alone = (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0
-    stated = float(stream.duration * stream.time_base) if stream.duration else alone
-    # An MP3's length is often only an estimate.
-    if end - start < 0.9 * stated - 0.25 and container.format.name != "mp3":
-        raise RowError(Dropped.UNDECODABLE, f"it ends at {end - start:.1f} s of {stated:.1f}")
+    found, stated = reached, (container.duration or 0) / 1e6
+    if stream.duration:
+        found, stated = end - start, float(stream.duration * stream.time_base)
+    is_estimate = container.format.name == "mp3" and not _MP3_LENGTH.search(data)
+    if found < 0.9 * stated - 0.25 and not is_estimate:
+        raise RowError(Dropped.UNDECODABLE, f"it ends at {found:.1f} s of {stated:.1f}")
     return round(float(end - start), 6)
+
+
+def _is_cut(data: bytes) -> bool:
+    """For WAV and Ogg, FFmpeg takes the duration from whatever is there."""
+    if data.startswith(b"RIFF"):
+        stated = int.from_bytes(data[4:8], "little")
+        # Writers that cannot seek leave a huge size, and careless ones are out by a header.
+        return len(data) + 64 < stated < 0x7FFF_0000
+    if data.startswith(b"OggS"):
+        last = data.rfind(b"OggS\0")
+        flags = data[last + 5 : last + 6]
+        return not (flags and flags[0] & _END_OF_STREAM)
+    return False
 
 
 def _require_pixels(width: int, height: int, max_pixels: int) -> None:

@@ -1,15 +1,16 @@
 """Turns rows into Energon's samples, and holds the `media` step."""
 
 import json
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
-from xxhash import xxh3_64, xxh3_64_digest
+from xxhash import xxh3_64, xxh3_64_digest, xxh3_128_digest
 
 from cuvee.curation.decoding import examine
-from cuvee.curation.records import as_json
+from cuvee.curation.records import as_json, null_label
 from cuvee.curation.sample import Sample
 from cuvee.sources.media import MEDIUM
 from cuvee.sources.shapes import Row
@@ -39,6 +40,7 @@ def sample_of(
 ) -> tuple[bytes, Parts, set[str]]:
     """A row's hash, its parts, and how the steps changed it."""
     shape, fields = SHAPES[recipe.sample_type], dict(recipe.fields)
+    fields |= {name: name for name in recipe.unmapped if not _is_missing(row(name))}
     has_text = shape.text in fields
     sample = make(
         _text(row(fields[shape.text or ""]), fields[shape.text or ""]) if has_text else ""
@@ -55,8 +57,11 @@ def sample_of(
         parts["txt"] = _text(sample.text, "text").encode()
     # Through the sample, so that redaction reaches these too.
     more = {name: sample.column(name) for name in recipe.metadata}
+    sample.changes.update(null_label(name, "metadata") for name in more if more[name] is None)
     if "answers" in fields:
         more["answers"] = _answers(sample.column, fields)
+    elif more and "answers" in recipe.unmapped:
+        more["answers"] = None
     if more:
         parts["json"] = as_json(more)
     return content, (key, parts), sample.changes
@@ -64,14 +69,21 @@ def sample_of(
 
 def _hash(data: bytes, text: str, answers: list[str]) -> bytes:
     """The holdout reads the first half, so all that is said of one image stays on one side."""
-    first = xxh3_64_digest(data or text.encode())
+    if not data:
+        # As any other text's, so that it is found, held out and deduplicated with them.
+        return xxh3_128_digest(text.encode())
     whole = xxh3_64(data, seed=1)
     whole.update(msgspec.json.encode([text, answers]))
-    return first + whole.digest()
+    return xxh3_64_digest(data) + whole.digest()
+
+
+def _is_missing(value: Any) -> bool:
+    """pandas writes a missing value as NaN."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _text(value: Any, column: str) -> str:
-    if value is None:
+    if _is_missing(value):
         raise RowError(Dropped.MISSING_FIELD, f"it has no `{column}`")
     if type(value) not in (str, int, float, bool):
         raise RowError(Dropped.WRONG_TYPE, f"`{column}` is {type(value).__name__}, not text")

@@ -22,7 +22,6 @@ from cuvee.sources.conversations import Conversation
 from cuvee.sources.rows import RowBatch
 from cuvee.sources.shapes import Row
 from cuvee.spec import curation as spec
-from cuvee.spec.media import SHAPES
 from cuvee.spec.reasons import ROW_FAULTS, RowError, as_row_error
 from cuvee.spec.recipe import PinnedStep, Recipe, Samples
 from cuvee.store import open_store
@@ -107,9 +106,8 @@ def _curate_samples(
     make: Callable[[Row, str], Sample],
     checks: list[tuple[str, Check]],
 ) -> Curated:
-    if SHAPES[recipe.sample_type].text not in dict(recipe.fields):
-        # A blend's steps on text would find an empty one, and drop every sample.
-        checks = [(name, check) for name, check in checks if name not in _TEXT_STEPS]
+    # A blend's steps on text would find an empty one, and drop every sample that has none.
+    without_text = [(name, check) for name, check in checks if name not in _TEXT_STEPS]
     column, count = cache(batch.column), len(batch)
     hashes, contents, payloads = [NO_HASH] * count, [b""] * count, [b""] * count
     dropped, changed = dict(batch.errors), dict[int, set[str]]()
@@ -117,10 +115,13 @@ def _curate_samples(
     def value(name: str) -> Any:
         return column(name)[row]
 
+    def run_steps(sample: Sample) -> None:
+        _run_steps(checks if sample.content else without_text, sample)
+
     for row in (row for row in range(count) if row not in batch.errors):
         try:
             hashes[row], (key, parts), changes = media.sample_of(
-                value, recipe, partial(make, value), partial(_run_steps, checks)
+                value, recipe, partial(make, value), run_steps
             )
             contents[row] = msgspec.json.encode([key, [(n, len(d)) for n, d in parts.items()]])
             payloads[row] = b"".join(parts.values())

@@ -27,8 +27,8 @@ def as_json(record: dict[str, Any]) -> bytes:
     return msgspec.json.encode(record, enc_hook=_as_text)
 
 
-def null_label(column: str) -> str:
-    return reason_label("jsonl", f"null_{column}")
+def null_label(column: str, output: str = "jsonl") -> str:
+    return reason_label(output, f"null_{column}")
 
 
 def _as_text(value: Any) -> str:

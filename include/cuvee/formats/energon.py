@@ -93,9 +93,17 @@ def meta_files(
     # The commonest first, because Energon pays for each alternative that a sample lacks.
     suffixes = [name for name, _ in index.parts.most_common() if name not in ("txt", "json")]
     places = {shape.medium: ",".join(suffixes), shape.text: "txt", "answers": "json[answers]"}
+    fields = [field for field, _ in recipe.fields]
+    for field in recipe.unmapped:
+        having = index.parts[places[field].partition("[")[0]]
+        if having == index.counts.total():
+            fields.append(field)
+        elif having:
+            message = f"only {having:,} of its {index.counts.total():,} samples have `{field}`"
+            raise SourceError(message, "map it in `fields`, and the others are dropped and counted")
     dataset = {
         "sample_type": {"__module__": shape.module, "__class__": recipe.sample_type},
-        "field_map": {field: places[field] for field, _ in recipe.fields},
+        "field_map": {field: places[field] for field in fields},
     }
     parts = [*SPLIT_PARTS.values(), *[EVERY_SPLIT] * is_joined]
     splits = {"split_parts": {part: index.shards_of(part) for part in parts}, "exclude": []}

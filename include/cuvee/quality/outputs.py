@@ -124,26 +124,14 @@ def empty_splits(manifest: Manifest) -> list[str]:
         for split, share in manifest.settings.get("holdout", {}).items()
         if share and not any(source.documents_in(split) for source in blended)
     ]
-    joined = {
-        (rows.source, rows.split): rows.documents
-        for rows in manifest.output_rows
-        if rows.output == "join"
-    }
     problems += [
-        f"no `{split}` sample of source `{name}` finds its key in the source that joins it"
-        for (name, split), count in joined.items()
-        if not count
+        f"no `{rows.split}` sample of source `{rows.source}` finds its key in the joined source"
+        for rows in manifest.output_rows
+        if rows.output == "join" and not rows.documents
     ]
     for source in blended:
-        count = joined.get((source.name, "train"), source.documents)
-        start, end = (_edge(edge, count) for edge in source.blending.get("subset", (0, "end")))
+        start, end, count = manifest.subset_of(source)
         if count and not start < end <= count:
             subject = f"the `subset` of source `{source.name}`"
             problems.append(f"{subject} is empty, or reaches past its {count:,} samples")
     return problems
-
-
-def _edge(edge: int | str, count: int) -> int:
-    if isinstance(edge, int):
-        return edge
-    return count if edge == "end" else int(count * float(edge.removesuffix("%")) / 100)

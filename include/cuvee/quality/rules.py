@@ -108,8 +108,8 @@ def _mixture(blend: Blend) -> Iterator[Rule]:
 
 
 def _splits(blend: Blend) -> Iterator[Rule]:
-    # With another output, the shards are seldom what is trained on.
-    if blend.outputs.only_megatron:
+    # With another output the shards are seldom trained on, and with a holdout never divided.
+    if blend.outputs.only_megatron and not blend.holdout.splits:
         yield Rule(
             "splittable",
             between("fewest_shard_documents", "warning", min_value=FEWEST_DOCUMENTS),
@@ -120,10 +120,13 @@ def _splits(blend: Blend) -> Iterator[Rule]:
     if any(source.join for source in blend.sources):
         finding = "has {unmatched:,} samples whose key its join does not find, which are left out"
         yield Rule("unmatched", between("unmatched", "warning", max_value=0), finding)
+    # A joined source follows the splits of the one that it joins.
+    own = tuple(source.name for source in blend.sources if not source.join)
+    only = {"sources": own} if len(own) < len(blend.sources) else {}
     for split in blend.holdout.splits:
         yield Rule(
             f"{split}_documents",
-            between(f"{split}_documents", "warning", min_value=1),
+            between(f"{split}_documents", "warning", min_value=1).model_copy(update=only),
             f"has no document in `{split}`; raise `holdout.{split}`",
         )
 

@@ -54,7 +54,11 @@ def find_text(releases: list[Release], text: str) -> Found:
                         rows.add(row)
         return iter(sorted(rows))
 
-    return _search(releases, lambda release, source: True, matching, [])
+    media = {s.name for one in releases for s in one.manifest.sources if s.recipe.has_media}
+    warnings = [f"the captions of source `{name}` cannot be searched" for name in sorted(media)]
+    return _search(
+        releases, lambda release, source: not source.recipe.has_media, matching, warnings
+    )
 
 
 def find_row(releases: list[Release], file: str, column: str, value: int) -> Found:

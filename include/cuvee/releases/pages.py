@@ -2,12 +2,14 @@
 
 import base64
 import hashlib
+import re
 from functools import cache
 from importlib.resources import files
 from typing import Any
 from urllib.parse import quote
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from cuvee.spec.redaction import printable
 from cuvee.spec.units import format_count, format_size
@@ -34,6 +36,17 @@ def hub_url(location: dict[str, Any], commit: str | None, file: str = "") -> str
     return f"https://huggingface.co/datasets/{quote(path)}"
 
 
+def _prose(text: str) -> Markup:
+    """A message, with the plain names that it puts in backticks as code."""
+    return Markup(re.sub(r"`([\w .,:/=@-]+)`", r"<code>\1</code>", escape(printable(text))))
+
+
+def _power(length: int) -> str:
+    """A power of two, as context lengths are written."""
+    unit = (length.bit_length() - 1) // 10
+    return f"{length >> 10 * unit}{' KMGT'[unit]}".strip()
+
+
 @cache
 def _environment(*more_packages: str) -> Environment:
     environment = Environment(
@@ -48,6 +61,8 @@ def _environment(*more_packages: str) -> Environment:
     environment.filters |= {
         "number": "{:,}".format,
         "percent": "{:.1%}".format,
+        "power": _power,
+        "prose": _prose,
         "short": format_count,
         "size": format_size,
         "when": lambda time: f"{str(time)[:16].replace('T', ' ')} UTC",

@@ -91,7 +91,8 @@ def pull(
 ) -> Pulled:
     """`unless` is asked once any other pull to that folder has ended."""
     source, manifest, target = release.store, release.manifest, LocalStore(folder)
-    require_nameable(folder)
+    if manifest.tokenizer:
+        require_nameable(folder)
     if os.path.realpath(folder) == os.path.realpath(source.root):
         raise StoreError(f"{folder} is the store itself", "pull to another folder")
     tokenizer = manifest.tokenizer

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cuvee.sources import hub_client
 from cuvee.sources.hub_download import check_access, split_address
-from cuvee.sources.names import Listing, is_medium, matcher, pick_data, split_pattern
+from cuvee.sources.names import Listing, is_medium, is_metadata, matcher, pick_data, split_pattern
 from cuvee.spec.errors import SourceError, suggest
 from cuvee.spec.identity import digest
 from cuvee.spec.listing import SourceFile
@@ -114,6 +114,10 @@ def _by_split(source: Place, repo: str, commit: str, samples: bool) -> Listing:
     names, skipped = pick_data(
         dict.fromkeys(splits[split]), f"split `{split}` of dataset {repo}", samples
     )
+    others = {name for other, files in splits.items() if other != split for name in files}
+    for name in (name for name in names if samples and is_metadata(name) and name in others):
+        message = f"{name} of dataset {repo} lists the media of other splits too"
+        raise SourceError(message, f"{_NAME_FILES}, and pick the split's rows with `where`")
     tree = _tree(repo, commit, posixpath.commonpath([posixpath.dirname(name) for name in names]))
     return Listing([tree[name] for name in names], skipped, commit)
 

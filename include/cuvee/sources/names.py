@@ -1,6 +1,7 @@
 """What can be told about a file from its name, and which names a pattern picks."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -94,7 +95,14 @@ def is_medium(name: str) -> bool:
 
 
 def is_metadata(name: str) -> bool:
-    return name.lower().rpartition("/")[2].startswith("metadata.")
+    stem, *suffixes = name.lower().rpartition("/")[2].split(".")
+    return stem == "metadata" and len(suffixes) == 1 + is_compressed(name)
+
+
+def splits_among(names: Iterable[str]) -> list[str]:
+    """The folders that are named as splits are."""
+    folders = {part.lower() for name in names for part in name.split("/")[:-1]}
+    return sorted(folders & {"train", "test", "val", "valid", "validation", "dev"})
 
 
 def pick_data(
@@ -115,6 +123,10 @@ def pick_data(
     for is_main in (lambda name: named_format(name) == "tar", is_metadata) if samples else ():
         if main := list(filter(is_main, data)):
             data, others = main, others + [name for name in data if not is_main(name)]
+    tables = Counter(name.rpartition("/")[0] for name in data if samples and is_metadata(name))
+    for folder in (folder for folder, count in tables.items() if count > 1):
+        message = f"{origin} has several metadata tables in {folder or 'its top folder'}"
+        raise SourceError(message, "name the one to read, or remove the others")
     # Beside structured data, plain text is a list of addresses or checksums.
     if structured := [name for name in data if named_format(name) != "text"]:
         data, others = structured, others + [n for n in data if named_format(n) == "text"]

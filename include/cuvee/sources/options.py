@@ -39,7 +39,8 @@ def read_options(recipe: Recipe) -> ReadOptions:
         return options
     fields = dict(samples.fields)
     medium = fields.get(SHAPES[samples.sample_type].medium or "", "")
-    named = (*fields.values(), samples.key, *samples.metadata, *recipe.curated_columns)
+    named = (*fields.values(), *samples.unmapped, samples.key, *samples.metadata)
+    named += tuple(recipe.curated_columns)
     accessors = tuple(dict.fromkeys(filter(None, named)))
     return replace(
         options,

@@ -54,5 +54,9 @@ def compare_listings(before: list[ListedFile], after: list[ListedFile]) -> FileC
     return FileChanges(
         added=[name for name in new if name not in old],
         removed=[name for name in old if name not in new],
-        changed=[name for name in new if name in old and old[name] != new[name]],
+        changed=[
+            name if old[name][0] != new[name][0] else f"the media beside {name}"
+            for name in new
+            if name in old and old[name] != new[name]
+        ],
     )

@@ -197,7 +197,23 @@ class Manifest(Struct, frozen=True, dict=True):
     @cached_property
     def unit(self) -> str:
         """What shares are shares of. Energon blends by sample."""
-        return "tokens" if all(source.tokens for source in self.sources) else "samples"
+        by_sample = (
+            not source.tokens or source.blending.keys() & {"repetitions", "subset"}
+            for source in self.sources
+        )
+        return "samples" if any(by_sample) else "tokens"
+
+    def subset_of(self, source: SourceEntry) -> tuple[int, int, int]:
+        """Where its `subset` starts and ends, among how many training samples after any join."""
+        joined = (r.documents for r in self.rows_in("join", "train") if r.source == source.name)
+        count = next(joined, source.documents)
+        start, end = (_edge(edge, count) for edge in source.blending.get("subset", (0, "end")))
+        return start, end, count
+
+    def samples_of(self, source: SourceEntry) -> int:
+        """The training samples that Energon draws from. A joined source is part of another."""
+        start, end, count = self.subset_of(source)
+        return 0 if "join" in source.blending else max(min(end, count) - start, 0)
 
     @cached_property
     def _shares(self) -> dict[str, tuple[float, int]]:
@@ -205,16 +221,16 @@ class Manifest(Struct, frozen=True, dict=True):
         by_passes = any("repetitions" in source.blending for source in self.sources)
         found = {}
         for one in self.sources:
-            size = one.tokens if self.unit == "tokens" else one.documents
+            size = one.tokens if self.unit == "tokens" else self.samples_of(one)
             weight = size * one.blending.get("repetitions", 1) if by_passes else one.weight
             found[one.name] = (0, 0) if "join" in one.blending else (weight, size)
         return found
 
     def requested_share(self, source: SourceEntry) -> float:
-        return self._shares[source.name][0] / sum(weight for weight, _ in self._shares.values())
+        return self._shares[source.name][0] / (sum(one for one, _ in self._shares.values()) or 1)
 
     def achieved_share(self, source: SourceEntry) -> float:
-        return self._shares[source.name][1] / sum(size for _, size in self._shares.values())
+        return self._shares[source.name][1] / (sum(one for _, one in self._shares.values()) or 1)
 
     def epochs(self, source: SourceEntry) -> float:
         """Passes over a source while training on the budget, or else on the release's size."""
@@ -224,6 +240,12 @@ class Manifest(Struct, frozen=True, dict=True):
             return float(source.blending.get("repetitions", 1))
         achieved = self.achieved_share(source)
         return self.requested_share(source) / achieved if achieved else 1
+
+
+def _edge(edge: int | str, count: int) -> int:
+    if isinstance(edge, int):
+        return edge
+    return count if edge == "end" else int(count * float(edge.removesuffix("%")) / 100)
 
 
 class Rejected(Struct, frozen=True):

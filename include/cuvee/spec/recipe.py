@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import fields
 
 from cuvee.spec.blend import Blend, LongConversations, ReasoningMode, Source, TextUnit
+from cuvee.spec.media import SHAPES
 
 # Raise this when the same file and recipe would give other tokens or another ledger.
 ALGORITHM = 1
@@ -55,6 +56,11 @@ class Samples(Struct, frozen=True):
     max_pixels: int
     decode: bool
 
+    @property
+    def unmapped(self) -> list[str]:
+        """Optional fields, which come from the columns of their names if there are such."""
+        return [name for name in SHAPES[self.sample_type].optional if name not in dict(self.fields)]
+
 
 class Recipe(Struct, frozen=True):
     """A field added later needs a default, so that older manifests open and keys hold."""
@@ -81,6 +87,10 @@ class Recipe(Struct, frozen=True):
     @property
     def is_tokenized(self) -> bool:
         return bool(self.tokenizer) and self.samples is None
+
+    @property
+    def has_media(self) -> bool:
+        return bool(self.samples and SHAPES[self.samples.sample_type].medium)
 
     @property
     def identity(self) -> dict[str, Any]:

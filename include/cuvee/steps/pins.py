@@ -8,7 +8,7 @@ import msgspec
 
 from cuvee.curation.pinning import pin_steps, steps_not_covered
 from cuvee.sources.hub_listing import pin_dataset
-from cuvee.sources.names import Listing
+from cuvee.sources.names import Listing, splits_among
 from cuvee.sources.places import list_place
 from cuvee.spec.blend import Source
 from cuvee.spec.errors import SourceError, TokenizerError, about_source, some_of
@@ -57,6 +57,8 @@ def pin_blend(
             warnings.append(
                 f"source `{source.name}` passes over {skipped}; to read one, name it outright"
             )
+        if len(splits := splits_among(found.name for found in listing.files)) > 1:
+            warnings.append(f"source `{source.name}` takes all of {some_of(splits)} as one split")
         if empty := [found.name for found in listing.files if not found.size]:
             warnings.append(f"source `{source.name}` has empty files: {some_of(empty)}")
     blend, (step_pins, steps) = file.blend, pin_steps(store, file, lock)

@@ -29,7 +29,7 @@ def resolve(request: Request, written: BlendFile | None = None) -> Ticket:
     store, run = open_store(file.store_uri(request.store)), uuid.uuid4().hex
     if request.shared_folders is not None:
         require_visible(file, store.root, request.shared_folders)
-    if request.publishes:
+    if request.publishes and file.blend.tokenizer:
         require_nameable(store.root)
     check_expectations(file.blend)
     try:
@@ -64,6 +64,8 @@ def _resolve(
     for name, output in (("JSONL", blend.outputs.jsonl), ("packed", blend.outputs.packed)):
         if output and len(blend.sources) > 1 and not blend.target_tokens:
             warnings.append(f"{name} files carry no weights; set `target_tokens` to meet them")
+    if blend.tokenizer and any(s.repetitions or s.subset for s in blend.sources):
+        warnings.append("`repetitions` and `subset` apply to Energon alone, not to data_blend.txt")
     pinned = pin_blend(
         store, file, lock, [s.name for s in blend.sources] if request.refresh else []
     )

@@ -49,11 +49,13 @@ class Tally:
 def require_documents(run: Run, source: int, tally: Tally) -> None:
     if not tally.documents:
         raise _nothing_to_train_on(run, source, tally)
-    records = run.recipe(source).records
-    for column in records.columns if records else ():
-        if column != "tools" and tally.changed[null_label(column)] == tally.kept:
+    records, samples = run.recipe(source).records, run.recipe(source).samples
+    asked = [(column, "jsonl") for column in records.columns] if records else []
+    asked += [(column, "metadata") for column in samples.metadata] if samples else []
+    for column, key in asked:
+        if column != "tools" and tally.changed[null_label(column, key)] == tally.kept:
             message = f"source `{run.blend.sources[source].name}` has no `{column}` in any kept row"
-            raise SourceError(message, "correct the columns that the JSONL output asks for")
+            raise SourceError(message, f"correct the columns that `{key}` asks for")
     # Where each file is one document, a bad file is a bad row like any other.
     if tally.read > 2 * len(tally.files.blocks_read) and (found := tally.files.first_unreadable()):
         part, example = found

@@ -42,6 +42,11 @@ def energon_loader(
         raise TrainingError(
             f"{found.reference} has no split `{split}`", suggest(split, splits, "splits")
         )
+    if options.get("repeat") is False and not any(
+        "repetitions" in source.blending for source in manifest.sources
+    ):
+        message = "Energon draws by weight without end, so it cannot take `repeat=False`"
+        raise TrainingError(message, "give a source `repetitions: 1`, and build again")
     if task_encoder is None and batch_size and _is_mixed(found):
         task_encoder, batch_size = MixedTaskEncoder(batch_size), None
     options |= {
@@ -63,7 +68,7 @@ def energon_loader(
 def _workers(release: Release, split: str, given: Any, wanted: int) -> Any:
     """In training, Energon stops at a worker that has no sample of any source."""
     config = given or WorkerConfig.default_worker_config(wanted)
-    samples = sum(s.documents for s in release.manifest.sources if "join" not in s.blending)
+    samples = sum(map(release.manifest.samples_of, release.manifest.sources))
     if split != "train" or samples >= config.world_size * max(config.num_workers, 1):
         return config
     if given is None and samples >= config.world_size:

@@ -17,15 +17,16 @@ class AudioSample(Sample):  # type: ignore[misc]
     """Set once `audio` has been decoded to a waveform."""
 
     def __post_init__(self) -> None:
-        # Energon leaves Ogg undecoded, though its decoder reads it.
-        if isinstance(self.audio, bytes):
-            self.audio = AVDecoder(io.BytesIO(self.audio))
+        self.audio = _decoder(self.audio)
 
 
 @edataclass
 class VideoSample(Sample):  # type: ignore[misc]
     video: AVDecoder
     caption: str | None = None
+
+    def __post_init__(self) -> None:
+        self.video = _decoder(self.video)
 
 
 @edataclass
@@ -41,3 +42,8 @@ def with_text(sample: Any, text: Any) -> Any:
     fields["__sources__"] = (*(sample.__sources__ or ()), *(text.__sources__ or ()))
     fields["context" if "context" in fields else "caption"] = text.text
     return (CaptioningSample if isinstance(sample, ImageSample) else type(sample))(**fields)
+
+
+def _decoder(clip: Any) -> Any:
+    """Energon leaves Ogg undecoded, though its decoder reads it."""
+    return AVDecoder(io.BytesIO(clip)) if isinstance(clip, bytes) else clip

@@ -29,13 +29,13 @@ class JsonlTaskEncoder(DefaultTaskEncoder):  # type: ignore[misc]
 
 
 class AudioTaskEncoder(JsonlTaskEncoder):
-    """Also decodes audio: a batch's `audio` is a list of waveforms [channels, samples]."""
+    """Also decodes audio: a batch's `audio` is a list of [channels, samples], from -1 to 1."""
 
     @stateless  # type: ignore[untyped-decorator]
     def encode_sample(self, sample: Any) -> Any:
         if isinstance(sample, AudioSample):
             sample.sample_rate = sample.audio.get_audio_samples_per_second()
-            sample.audio = torch.cat(sample.audio.get_audio().audio_clips, dim=-1)
+            sample.audio = _as_float(torch.cat(sample.audio.get_audio().audio_clips, dim=-1))
         return sample
 
 
@@ -48,3 +48,12 @@ class MixedTaskEncoder(AudioTaskEncoder):
 
     def batch_group_criterion(self, sample: Any) -> tuple[str, int]:
         return type(sample).__name__, self._batch_size
+
+
+def _as_float(wave: Any) -> Any:
+    """Energon gives each file's own type of number, and so its own scale."""
+    if wave.is_floating_point():
+        return wave.float()
+    limits = torch.iinfo(wave.dtype)
+    half = (limits.max - limits.min + 1) / 2
+    return (wave.float() - (limits.min + half)) / half

@@ -74,10 +74,11 @@ def _runs(visit: Visit, count: int) -> list[runs.RunState]:
 
 
 @router.get("/dags/{dag_id}")
-def tab_of_dag(dag_id: str) -> Response:
+def tab_of_dag(dag_id: str, user: GetUserDep) -> Response:
     for file in access.found_blends().blends:
-        if discovery.dag_id(file.blend.name) == dag_id:
-            return redirect(f"/blends/{file.blend.name}")
+        name = file.blend.name
+        if discovery.dag_id(name) == dag_id and access.may(user, "read", name):
+            return redirect(f"/blends/{name}")
     raise HTTPException(404, "This DAG does not build a blend.")
 
 

@@ -68,6 +68,7 @@ def write_index(run: Run, export: Export, advance: Advance) -> ExportReceipt:
     recipe, is_joined = run.recipe(source).samples, bool(run.blend.sources[source].join)
     assert recipe
     with (
+        about_source(run.blend.sources[source].name),
         tempfile.TemporaryDirectory() as scratch,
         OutputFiles(run.store, export, "energon") as files,
     ):
