@@ -20,7 +20,7 @@ CURATED = {
     "curation": [{"token_count": {"max": 50}}],
     "dedup": "near",
     "order": "curriculum",
-    "outputs": {"jsonl": None},
+    "outputs": {"jsonl": None, "packed": {"length": 256}, "energon": None},
 }
 WORKERS = {"worker.1": (), "worker.2": ("--queues", "default,large")}
 

@@ -19,6 +19,7 @@ from cuvee.runners.airflow.api import Api
 from cuvee.runners.airflow.embedded import embedded_airflow
 from cuvee.runners.airflow.follow import follow, task_instances, trigger
 from cuvee.spec.errors import CuveeError
+from tests.support.catalogue import client
 from tests.support.data import parquet, text_rows
 from tests.support.hub import Fault
 from tests.support.megatron import as_blend, megatron_datasets
@@ -62,6 +63,11 @@ def test_real_data_reaches_megatron_over_s3(project, hub, real_blend, seaweedfs,
             server.api.request("POST", "connections", json=login)
             hub.faults.append(Fault("GET /cdn/", "corrupt", times=1))
             first = follow(server, trigger(server, "mix", {}))
+
+            # The catalogue too has only the connection.
+            page = f"/blends/mix/releases/{first.release}/documents"
+            password = json.loads(server.password_file.read_text())["admin"]
+            assert "<span title=" in client(server, "admin", password).get(page).text
 
             form = {"weights": {"web": 1}, "target_tokens": None, "seed": None}
             run = trigger(server, "mix", form)

@@ -32,10 +32,10 @@ def airflow_with_users(home, blends, store):
             yield server
 
 
-def client(server, user=None):
+def client(server, user=None, password=PASSWORD):
     found = httpx2.Client(base_url=f"{server.url}/cuvee", trust_env=False, timeout=120)
     if user:
-        login = {"username": user, "password": PASSWORD}
+        login = {"username": user, "password": password}
         token = found.post(f"{server.url}/auth/token", json=login).json()["access_token"]
         found.headers["Authorization"] = f"Bearer {token}"
     return found

@@ -26,7 +26,13 @@ def funnel(manifest: Manifest, source: SourceEntry) -> list[Stage]:
     """A step that is listed twice counts where it first comes."""
     steps = dict.fromkeys(step.name for step in source.recipe.curation)
     stages, left = [], source.rows.read
-    last = ["jsonl"] * bool(source.recipe.records) + ["dedup"] * ("dedup" in manifest.settings)
+    recipe = source.recipe
+    wanted = {
+        "jsonl": recipe.records,
+        "metadata": recipe.samples and recipe.samples.metadata,
+        "dedup": "dedup" in manifest.settings,
+    }
+    last = filter(wanted.get, wanted)
     for name in ("read", *steps, *["encode"] * bool(source.tokens), *last):
         dropped, changed = (
             {
