@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export CUVEE_FIXTURES ?= $(CACHE)/fixtures
 export CUVEE_PEERS ?= $(CACHE)/peers
 
-.PHONY: install demo test test-all lint bench requirements up
+.PHONY: install demo test tools test-all lint bench requirements up
 
 install: $(INSTALLED)
 
@@ -42,10 +42,12 @@ lint: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not full"
 
+tools: $(CACHE)/servers/.installed $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
+
 # The tests that `make test` leaves out.
 # Three at a time on two cores, because the cluster tests mostly wait.
-test-all: .venv/.trainer $(CACHE)/servers/.installed $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 15 -m full
+test-all: tools .venv/.trainer
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 25 -m full
 
 bench: .venv/.trainer $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
 	$(BIN)/python -m benchmarks.tokenizing

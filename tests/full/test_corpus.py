@@ -37,12 +37,12 @@ def assert_equals_transformers(project, corpus):
     return built
 
 
-@pytest.mark.parametrize(("third", "name"), list(enumerate(["tekken", "llama3", "qwen"])))
-def test_every_id_of_the_corpus_equals_transformers(project, fixtures, third, name):
+@pytest.mark.parametrize(("ninth", "name"), list(enumerate(["tekken", "llama3", "qwen"])))
+def test_every_id_of_a_large_sample_equals_transformers(project, fixtures, ninth, name):
     project.tokenizer, corpus = str(fixtures / "tokenizers" / name), fixtures / "corpus/text.jsonl"
-    # transformers takes minutes over all of it, so the tokenizers share it out unless asked.
+    # transformers takes minutes over all of it, so each tokenizer takes a sample unless asked.
     if not os.environ.get("CUVEE_WHOLE_CORPUS"):
-        corpus = project.write("third.jsonl", b"".join(islice(corpus.open("rb"), third, None, 3)))
+        corpus = project.write("ninth.jsonl", b"".join(islice(corpus.open("rb"), ninth, None, 9)))
     built = assert_equals_transformers(project, corpus)
     assert (built.result.engine, built.result.warnings) == ("fastokens", [])
     awkward.assert_exact_on_awkward_strings(built, reference(project.tokenizer), examples=500)

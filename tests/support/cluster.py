@@ -64,9 +64,13 @@ def tasks_by_name(server, run):
 
 
 def assert_same_as_cuvee_build(project, result, scratch, **environment):
-    command = ("build", project.path, "--store", scratch / "store", "--workers", 1, "--json")
-    expected = json.loads(project.cuvee(*command, **environment).stdout)
-    assert Published(result).identity() == Published(Result(**expected)).identity()
+    """In a process of its own only if that needs another environment: starting one is slow."""
+    if environment:
+        command = ("build", project.path, "--store", scratch / "store", "--workers", 1, "--json")
+        expected = Published(Result(**json.loads(project.cuvee(*command, **environment).stdout)))
+    else:
+        expected = project.build(scratch / "store")
+    assert Published(result).identity() == expected.identity()
     release = latest_release(open_store(STORE), result.blend)
     assert release.manifest.release == result.release
     assert verify_release(release, threads=2).problems == []

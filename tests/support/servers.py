@@ -92,7 +92,7 @@ class SeaweedFS:
             aws_access_key_id=self.key,
             aws_secret_access_key=self.secret,
             region_name="us-east-1",
-            config=Config(retries={"total_max_attempts": 1}),
+            config=Config(retries={"total_max_attempts": 1}, read_timeout=5),
         )
 
     def _takes_writes(self):
