@@ -62,9 +62,10 @@ bench: .venv/.trainer $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
 		--constraint requirements.txt --requirement $<
 	touch $@
 
-# With pip, which honours a machine's own choice of torch build.
+# torch comes by pip, which honours a machine's own choice of build. uv is far quicker for the rest.
 .venv/.trainer: requirements-trainer.txt | .venv/.cluster
-	$(BIN)/python -m pip install --quiet --no-compile --constraint requirements.txt --requirement $<
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps --constraint $< torch
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.txt --requirement $<
 	touch $@
 
 $(CUVEE_PEERS)/.installed: requirements-peers.txt | $(INSTALLED)
