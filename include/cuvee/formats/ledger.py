@@ -1,6 +1,6 @@
 """Ledgers: a Parquet row for every input row, saying where it was and what became of it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Self
@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 
+from cuvee.formats.arrow import array, dictionary, label_codes, labels_at, numbers
 from cuvee.sources.blobs import BlobReader, StoredBlob
 from cuvee.sources.rows import RowBatch
 from cuvee.spec.blend import Holdout
@@ -67,8 +68,8 @@ def part_rows(
         documents.closed,
         documents.conversations,
         pa.FixedSizeBinaryArray.from_buffers(pa.binary(16), count, [None, hashes]),
-        _labels(count, {row: error.reason for row, error in documents.dropped.items()}),
-        _labels(count, {row: ",".join(sorted(how)) for row, how in documents.changed.items()}),
+        labels_at(count, {row: error.reason for row, error in documents.dropped.items()}),
+        labels_at(count, {row: ",".join(sorted(how)) for row, how in documents.changed.items()}),
         *more.values(),
     ]
     return pa.Table.from_arrays(list(map(array, columns)), names=[*PART_SCHEMA.names, *more])
@@ -122,37 +123,10 @@ def published_splits(rows: pa.Table) -> NDArray[np.int8]:
     return np.array([*map(SPLITS.index, names), -1], np.int8)[codes]
 
 
-def numbers(rows: pa.Table, column: str) -> NDArray[Any]:
-    values = rows[column].combine_chunks()
-    if values.type == pa.bool_():
-        return np.from_dlpack(values.cast(pa.uint8())).view(np.bool_)
-    return np.from_dlpack(values)
-
-
 def hash_words(rows: pa.Table) -> NDArray[np.uint64]:
     hashes = rows["hash"].combine_chunks()
     data = hashes.buffers()[1] or b""
     return np.frombuffer(data, ">u8", 2 * len(hashes), 16 * hashes.offset).reshape(-1, 2)
-
-
-def label_codes(rows: pa.Table, column: str) -> tuple[NDArray[np.int32], list[str]]:
-    """A label column as indexes into a list of names, with -1 for null."""
-    labels = rows[column].combine_chunks()
-    valid = np.from_dlpack(labels.is_valid().cast(pa.uint8()))
-    codes = np.frombuffer(labels.indices.buffers()[1] or b"", np.int32)
-    codes = codes[labels.offset : labels.offset + len(labels)]
-    return np.where(valid, codes, -1).astype(np.int32), labels.dictionary.to_pylist()
-
-
-def label_counts(rows: pa.Table, column: str) -> Counter[str]:
-    codes, names = label_codes(rows, column)
-    counts: Counter[str] = Counter()
-    for name, count in zip(
-        names, np.bincount(codes + 1, minlength=len(names) + 1)[1:], strict=True
-    ):
-        for reason in name.split(",") if count else ():
-            counts[reason] += int(count)
-    return counts
 
 
 class LedgerWriter:
@@ -261,33 +235,3 @@ class LedgerDigest:
 
 def _has_matches(rows: pa.Table) -> bool:
     return MATCH_FIELDS[0].name in rows.column_names
-
-
-def _labels(count: int, labels: Mapping[int, str]) -> pa.DictionaryArray:
-    names = {name: code for code, name in enumerate(sorted(set(labels.values())))}
-    codes = np.full(count, -1, np.int32)
-    codes[list(labels)] = [names[label] for label in labels.values()]
-    return dictionary(codes, list(names))
-
-
-# pyarrow's converters import pandas, which costs a worker half a second and 50 MiB.
-def dictionary(codes: NDArray[Any], names: list[str]) -> pa.DictionaryArray:
-    encoded = [name.encode(errors="replace") for name in names]
-    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    strings = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
-    indices = [_bits(codes >= 0), pa.py_buffer(np.maximum(codes, 0).astype(np.int32))]
-    return pa.DictionaryArray.from_arrays(
-        pa.Array.from_buffers(pa.int32(), len(codes), indices),
-        pa.Array.from_buffers(pa.string(), len(names), strings),
-    )
-
-
-def array(values: Any) -> pa.Array:
-    if not isinstance(values, np.ndarray):
-        return values
-    data = _bits(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
-
-
-def _bits(flags: NDArray[np.bool_]) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))

@@ -9,7 +9,7 @@ import pyarrow as pa
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from cuvee.formats import ledger
+from cuvee.formats import arrow
 
 
 class Matches(Struct, frozen=True):
@@ -36,19 +36,19 @@ def without_duplicates(rows: pa.Table, first_row: int, matches: Matches) -> pa.T
     at = np.array(matches.rows, np.int64) - first_row
     columns = dict(zip(rows.column_names, rows.columns, strict=True))
     for name in ("tokens", "id_sum", "eod"):
-        columns[name] = _replaced(ledger.numbers(rows, name), at, 0)
-    codes, names = ledger.label_codes(rows, "dropped")
-    columns["dropped"] = ledger.dictionary(
+        columns[name] = _replaced(arrow.numbers(rows, name), at, 0)
+    codes, names = arrow.label_codes(rows, "dropped")
+    columns["dropped"] = arrow.dictionary(
         _replaced(codes, at, len(names)), [*names, matches.reason]
     )
-    codes, names = ledger.label_codes(rows, "changed")
-    columns["changed"] = ledger.dictionary(_replaced(codes, at, -1), names)
+    codes, names = arrow.label_codes(rows, "changed")
+    columns["changed"] = arrow.dictionary(_replaced(codes, at, -1), names)
     for name, labels in (("match_source", matches.sources), ("match_file", matches.files)):
         known = {label: code for code, label in enumerate(dict.fromkeys(labels))}
         codes = _replaced(np.full(len(rows), -1), at, [known[label] for label in labels])
-        columns[name] = ledger.dictionary(codes, list(known))
+        columns[name] = arrow.dictionary(codes, list(known))
     columns["match_offset"] = _replaced(np.full(len(rows), -1), at, matches.offsets)
-    return pa.Table.from_arrays(list(map(ledger.array, columns.values())), names=list(columns))
+    return pa.Table.from_arrays(list(map(arrow.array, columns.values())), names=list(columns))
 
 
 def _replaced(values: NDArray[Any], at: NDArray[np.int64], new: Any) -> NDArray[Any]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from cuvee.formats.ledger import array
+from cuvee.formats.arrow import array
 from cuvee.formats.packing import Packs, Sequences
 
 SCHEMA = pa.schema(

@@ -10,6 +10,7 @@ import numpy as np
 from blake3 import blake3
 from numpy.typing import NDArray
 
+from cuvee.formats import arrow
 from cuvee.formats import ledger as ledgers
 from cuvee.formats.megatron import BadIndexError
 from cuvee.quality.scanning import Advance, Scan, scan_pair
@@ -102,9 +103,9 @@ def _ledger_documents(store: Store, ledger: Ledger) -> dict[str, _Columns]:
     for rows in ledgers.read_published(store, ledger.path):
         hasher.add(rows)
         count += len(rows)
-        codes, names = ledgers.label_codes(rows, "split")
+        codes, names = arrow.label_codes(rows, "split")
         for (code, split), column in product(enumerate(names), _DOCUMENT_COLUMNS):
-            columns[split, column].append(ledgers.numbers(rows, column)[codes == code])
+            columns[split, column].append(arrow.numbers(rows, column)[codes == code])
     if (hasher.hexdigest(), count) != (ledger.digest, ledger.rows):
         raise StoreError(f"{ledger.path} does not match its digest", "build the blend again")
     return {

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 from xxhash import xxh3_128_digest
 
+from cuvee.formats import arrow
 from cuvee.formats import ledger as ledgers
 from cuvee.releases.catalog import Release
 from cuvee.releases.documents import DocumentReader
@@ -40,9 +41,7 @@ def find_text(releases: list[Release], text: str) -> Found:
             encodings[tokenizer] = [
                 reader.reference.encode(text, framed) for framed in (True, False)
             ]
-        lengths, sums, closed = (
-            ledgers.numbers(group.rows, c) for c in ("tokens", "id_sum", "eod")
-        )
+        lengths, sums, closed = (arrow.numbers(group.rows, c) for c in ("tokens", "id_sum", "eod"))
         eod = group.release.tokenizer.eod_id or 0
         # The ledger's length and sum leave very few documents to be read and compared.
         for ids in encodings[tokenizer]:
@@ -77,9 +76,9 @@ def find_row(releases: list[Release], file: str, column: str, value: int) -> Fou
         return found
 
     def matching(group: Group) -> list[int]:
-        codes, names = ledgers.label_codes(group.rows, "file")
+        codes, names = arrow.label_codes(group.rows, "file")
         in_file = np.isin(codes, [code for code, name in enumerate(names) if is_file(name)])
-        values = ledgers.numbers(group.rows, column)
+        values = arrow.numbers(group.rows, column)
         if column == "line" and (values[in_file] == 0).any():
             warnings.append(
                 f"{group.release.reference} does not know the lines of {file} in source "

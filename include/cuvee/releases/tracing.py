@@ -10,6 +10,7 @@ import pyarrow as pa
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from cuvee.formats import arrow
 from cuvee.formats import ledger as ledgers
 from cuvee.releases.catalog import Release
 from cuvee.releases.documents import DocumentReader
@@ -149,7 +150,7 @@ def _row_at(
     found: Iterator[Group], split: str, position: int, in_tokens: bool
 ) -> tuple[Group, int]:
     for group in found:
-        steps = ledgers.numbers(group.read(["tokens"]), "tokens") if in_tokens else 1
+        steps = arrow.numbers(group.read(["tokens"]), "tokens") if in_tokens else 1
         ends = np.where(group.splits == SPLITS.index(split), steps, 0).cumsum(dtype=np.int64)
         if position < ends[-1]:
             return group, int(np.searchsorted(ends, position, "right"))

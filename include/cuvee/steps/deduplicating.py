@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cuvee.curation.duplicates import DuplicateIndex, duplicate_index
-from cuvee.formats import ledger
+from cuvee.formats import arrow, ledger
 from cuvee.formats.matches import Matches
 from cuvee.sources.cuts import Part
 from cuvee.spec.blend import Blend
@@ -56,19 +56,19 @@ class Deduplicator:
                 # Two images may well have the same caption, and each needs its own.
                 kept = np.flatnonzero(ledger.kept(rows) & (not spec.join))
                 labels = (
-                    ledger.dictionary(kept * 0, [text])
+                    arrow.dictionary(kept * 0, [text])
                     for text in (spec.name, reader.part.file.name)
                 )
                 columns = {
                     "rank": rank + kept,
                     **dict(zip(("source", "file"), labels, strict=True)),
-                    "offset": ledger.numbers(rows, "offset")[kept],
+                    "offset": arrow.numbers(rows, "offset")[kept],
                     **{
                         key: values[kept]
                         for key, values in key_columns(self._run.blend, rows).items()
                     },
                 }
-                self._index.add(pa.table({key: ledger.array(c) for key, c in columns.items()}))
+                self._index.add(pa.table({key: arrow.array(c) for key, c in columns.items()}))
                 rank += len(rows)
 
 
@@ -94,7 +94,7 @@ def match_keys(blend: Blend) -> list[tuple[str, ...]]:
 
 def key_columns(blend: Blend, rows: pa.Table) -> dict[str, NDArray[np.uint64]]:
     if blend.dedup and blend.dedup.method == "near":
-        return {name: ledger.numbers(rows, name) for (name,) in match_keys(blend)}
+        return {name: arrow.numbers(rows, name) for (name,) in match_keys(blend)}
     return dict(zip(("high", "low"), ledger.hash_words(rows).astype(np.uint64).T, strict=True))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from cuvee.formats import ledger
+from cuvee.formats import arrow, ledger
 from cuvee.sources.cuts import Part, content_size
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import Recipe
@@ -136,6 +136,6 @@ def _training_tokens(run: Run, source: int, part: Part, receipt: PartReceipt) ->
         return round(receipt.tokens * (1 - holdout.valid - holdout.test))
     # Exactly, or a budget that the cache already meets could schedule one part more.
     return sum(
-        int(ledger.numbers(rows, "tokens")[ledger.splits_of(rows, holdout) == 0].sum())
+        int(arrow.numbers(rows, "tokens")[ledger.splits_of(rows, holdout) == 0].sum())
         for rows in PartReader(run, source, part, receipt).ledger()
     )

@@ -9,7 +9,7 @@ import pyarrow as pa
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from cuvee.formats import ledger
+from cuvee.formats import arrow, ledger
 from cuvee.formats.matches import Matches
 from cuvee.sources.cuts import Part
 from cuvee.spec.errors import about_source
@@ -87,8 +87,8 @@ def receipt_key(segment: str) -> str:
 def lengths_of(rows: pa.Table, recipe: Recipe) -> NDArray[np.int64]:
     """Each kept row's tokens, or its bytes if it has none."""
     if recipe.is_tokenized:
-        return ledger.numbers(rows, "tokens").astype(np.int64)
-    sizes = ledger.numbers(rows, "media_size" if recipe.samples else "jsonl_size")
+        return arrow.numbers(rows, "tokens").astype(np.int64)
+    sizes = arrow.numbers(rows, "media_size" if recipe.samples else "jsonl_size")
     return np.where(ledger.kept(rows), sizes, 0)
 
 
@@ -109,7 +109,7 @@ class Segmenter:
             self._run.save(f"matches/{self._matches[part]}", matches)
 
     def add(self, piece: Piece, rows: pa.Table) -> None:
-        tokens, recipe = ledger.numbers(rows, "tokens"), self._run.recipe(self._source)
+        tokens, recipe = arrow.numbers(rows, "tokens"), self._run.recipe(self._source)
         sizes = lengths_of(rows, recipe) * (self._token_size if recipe.is_tokenized else 1)
         costs = np.maximum(sizes, self._least_cost)
         ends, done = np.concatenate([[0], np.cumsum(costs)]), 0

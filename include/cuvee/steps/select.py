@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from cuvee.formats import ledger
+from cuvee.formats import arrow, ledger
 from cuvee.formats.matches import NO_MATCHES, without_duplicates
 from cuvee.releases.claims import claim
 from cuvee.sources.cuts import Part
@@ -185,7 +185,7 @@ def _up_to_cut(
 ) -> pa.Table:
     """Count and return the rows up to the first that meets a cap."""
     splits = ledger.splits_of(rows, run.blend.holdout)
-    training = np.where(splits == 0, ledger.numbers(rows, "tokens"), 0).cumsum(dtype=np.int64)
+    training = np.where(splits == 0, arrow.numbers(rows, "tokens"), 0).cumsum(dtype=np.int64)
     count = len(rows) if max_rows is None else min(len(rows), max_rows - tally.read)
     if budget is not None:
         count = min(count, int(np.searchsorted(training, budget - tally.tokens)) + 1)
@@ -195,6 +195,6 @@ def _up_to_cut(
     powers = np.frexp(lengths_of(rows, run.recipe(source))[splits == 0])[1]
     tally.lengths += np.bincount(powers, minlength=len(tally.lengths) + 1)[1:]
     tally.tokens += int(training[count - 1])
-    tally.dropped += ledger.label_counts(rows, "dropped")
-    tally.changed += ledger.label_counts(rows, "changed")
+    tally.dropped += arrow.label_counts(rows, "dropped")
+    tally.changed += arrow.label_counts(rows, "changed")
     return rows

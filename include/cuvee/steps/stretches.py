@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cuvee.formats import ledger
+from cuvee.formats import arrow, ledger
 from cuvee.formats.matches import NO_MATCHES, Matches, without_duplicates
 from cuvee.spec.errors import StoreError
 from cuvee.spec.identity import digest
@@ -40,7 +40,7 @@ class Stretch:
 
     def items(self, suffix: str) -> Iterator[tuple[int, bytes | memoryview]]:
         """The number and the bytes in a side file of each row that is kept."""
-        sizes, start = ledger.numbers(self.rows, f"{suffix}_size"), self.first_bytes[suffix]
+        sizes, start = arrow.numbers(self.rows, f"{suffix}_size"), self.first_bytes[suffix]
         pieces, data = self.reader.read(suffix, start, start + int(sizes.sum())), memoryview(b"")
         for row, (size, split) in enumerate(zip(sizes.tolist(), self.splits.tolist(), strict=True)):
             held = []
@@ -58,8 +58,8 @@ def stretches(run: Run, segment: Segment) -> Iterator[Stretch]:
         reader, matches = PartReader(run, segment.source, piece.part), _matches(run, piece)
         row, before = 0, Counter[str]()
         for group in reader.ledger():
-            sizes = {s: ledger.numbers(group, f"{s}_size") for s in _sides(group)}
-            sizes["bin"] = ledger.numbers(group, "tokens")
+            sizes = {s: arrow.numbers(group, f"{s}_size") for s in _sides(group)}
+            sizes["bin"] = arrow.numbers(group, "tokens")
             start, stop = max(piece.start - row, 0), min(piece.stop - row, len(group))
             if start < stop:
                 rows = group.slice(start, stop - start)

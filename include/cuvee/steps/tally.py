@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cuvee.curation.records import null_label
-from cuvee.formats import ledger
+from cuvee.formats import arrow
 from cuvee.formats.matches import Matches
 from cuvee.sources.cuts import Part
 from cuvee.spec.errors import SourceError, some_of
@@ -81,7 +81,7 @@ def keep_examples(
 
 def duplicate_examples(rows: pa.Table, first_row: int, matches: Matches) -> list[Example]:
     found = matches.between(first_row, first_row + len(rows))
-    offsets, lines = (ledger.numbers(rows, name) for name in ("offset", "line"))
+    offsets, lines = (arrow.numbers(rows, name) for name in ("offset", "line"))
     return [
         Example(
             row,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cuvee.formats import ledger
+from cuvee.formats import arrow, ledger
 from cuvee.releases.catalog import Release
 from cuvee.spec.errors import TrainingError
 from cuvee.spec.manifest import SPLITS
@@ -58,4 +58,4 @@ def row_options(release: Release) -> dict[str, Any]:
 def _has_conversations(release: Release) -> bool:
     paths = (source.ledgers[0].path for source in release.manifest.sources)
     firsts = (next(ledger.read_published(release.store, path)) for path in paths)
-    return any(ledger.numbers(rows, "conversation").any() for rows in firsts)
+    return any(arrow.numbers(rows, "conversation").any() for rows in firsts)

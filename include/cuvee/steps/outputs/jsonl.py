@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from cuvee.formats import ledger
+from cuvee.formats import arrow
 from cuvee.formats.curriculum import Pile, in_turns
 from cuvee.spec.blend import Blend
 from cuvee.spec.identity import digest
@@ -38,7 +38,7 @@ def write(run: Run, export: Export, advance: Advance) -> ExportReceipt:
                     add(splits[row], line)
                 continue
             thinks, difficulty = (
-                ledger.numbers(stretch.rows, name).tolist() for name in ("thinks", "difficulty")
+                arrow.numbers(stretch.rows, name).tolist() for name in ("thinks", "difficulty")
             )
             for row, line in stretch.items("jsonl"):
                 piles[splits[row]][thinks[row]].add(difficulty[row], bytes(line))
