@@ -1,6 +1,7 @@
 import html
 import re
 
+from cuvee.releases import pages
 from tests.support.data import jsonl
 
 MARKUP = "</style><script>alert(1)</script>"
@@ -31,3 +32,7 @@ def test_a_release_has_one_self_contained_page(project, hub):
         "--data-args-path",
     )
     assert [text for text in shown if text not in html.unescape(page)] == []
+
+
+def test_a_message_shows_names_as_code_and_markup_as_text():
+    assert pages._prose("`a.b` or `<i>`") == "<code>a.b</code> or `&lt;i&gt;`"

@@ -38,7 +38,7 @@ def hub_url(location: dict[str, Any], commit: str | None, file: str = "") -> str
 
 def _prose(text: str) -> Markup:
     """A message, with the plain names that it puts in backticks as code."""
-    return Markup(re.sub(r"`([\w .,:/=@-]+)`", r"<code>\1</code>", escape(printable(text))))
+    return Markup(re.sub(r"`([\w .,:/=@-]+)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
 def _power(length: int) -> str:
