@@ -71,7 +71,8 @@ services:
     restart: unless-stopped
 
   seaweedfs:
-    image: chrislusf/seaweedfs:4.18
+    # From 4.12 to 4.20, an idle server can spin on a whole core.
+    image: chrislusf/seaweedfs:4.21
     entrypoint: [weed]
     # Only S3 asks for a login, so the master, volume and filer stay on the container's loopback.
     command:

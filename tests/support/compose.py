@@ -10,13 +10,14 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from cuvee.runners.airflow.api import Api
 from cuvee.runners.airflow.embedded import Server
-from tests.support.servers import free_ports, require, wait_until
+from tests.support.servers import free_ports, require, start_calmly, wait_until
 
 ROOT = Path(__file__).parents[2]
 ADDRESSES = ("postgres:5432", "valkey:6379", "seaweedfs:8333", "api-server:8080")
@@ -128,11 +129,15 @@ class Stack:
             self.processes[name] = subprocess.Popen(
                 command, **self._place(name), stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
+        return self.processes[name]
 
     def start_storage(self):
         names = list(self.services["init"]["depends_on"])
         for name in names:
-            self.start(name)
+            if name == "seaweedfs":
+                start_calmly(partial(self.start, name), partial(self._is_healthy, name))
+            else:
+                self.start(name)
         self.wait_until_healthy(*names)
         self.start("init")
         assert self.processes["init"].wait() == 0, self.log("init")

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import time
 
+import psutil
 import pytest
 
 
@@ -43,6 +44,19 @@ def wait_until(condition, what, seconds=120, pause=0.1):
     return value
 
 
+def start_calmly(start, is_ready):
+    """SeaweedFS 4.12 to 4.20 hang or spin on a whole core after about one start in five."""
+    for _ in range(8):
+        process, deadline = start(), time.monotonic() + 30
+        while not (ready := is_ready()) and time.monotonic() < deadline:
+            time.sleep(0.3)
+        if ready and psutil.Process(process.pid).cpu_percent(interval=2) < 15:
+            return
+        process.kill()
+        process.wait()
+    raise AssertionError("SeaweedFS never came to rest")
+
+
 class SeaweedFS:
     BUCKET = "cuvee"
 
@@ -64,6 +78,9 @@ class SeaweedFS:
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
 
     def start(self):
+        start_calmly(self._start, self._takes_writes)
+
+    def _start(self):
         master, volume, filer, s3 = self.ports
         command = (
             f"server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false "
@@ -76,7 +93,7 @@ class SeaweedFS:
             self.process = subprocess.Popen(
                 [weed, *command.split()], cwd=self.folder, stdout=log, stderr=log
             )
-        wait_until(self._takes_writes, "SeaweedFS")
+        return self.process
 
     def stop(self):
         self.process.kill()
