@@ -35,8 +35,8 @@ def _view(name: str, destination: str, path: str) -> dict[str, Any]:
         "destination": destination,
         "url_route": name.lower(),
         "nav_top_level": True,
-        "icon": _icon("#52525b"),
-        "icon_dark_mode": _icon("#a1a1aa"),
+        # One grey that shows on the light, the dark and the selected background.
+        "icon": _icon("#8296b5"),
     }
 
 
