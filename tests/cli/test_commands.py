@@ -46,3 +46,9 @@ def test_help_imports_nothing_heavy():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "typer" in modules
     assert not {"numpy", "pydantic", "airflow", "boto3"} & set(modules)
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(project):
+    project.write("web.jsonl", [{"text": "une fusée"}])
+    project.blend("web.jsonl", tokenizer=None, outputs={"energon": {}})
+    assert r"une fus\xe9e" in project.cuvee("preview", "mix.yaml", PYTHONIOENCODING="ascii").stdout

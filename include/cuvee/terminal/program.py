@@ -1,6 +1,7 @@
 """Runs a command so that its failures read as a few lines and a hint."""
 
 import errno
+import io
 import signal
 import sys
 from collections.abc import Callable
@@ -12,6 +13,9 @@ from cuvee.terminal.output import log_to_stderr
 
 def run_program(command: Callable[[], object]) -> None:
     log_to_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A corpus has characters that the terminal's encoding may lack.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Unwind on these as on Ctrl-C, so that servers stop and drafts are removed.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
