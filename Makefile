@@ -64,7 +64,7 @@ bench: .venv/.trainer $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
 
 # torch comes by pip, which honours a machine's own choice of build. uv is far quicker for the rest.
 .venv/.trainer: requirements-trainer.txt | .venv/.cluster
-	$(BIN)/python -m pip install --quiet --no-compile --no-deps --constraint $< torch
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps $$(grep '^torch==' $<)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.txt --requirement $<
 	touch $@
 
