@@ -1,4 +1,5 @@
 PYTHON ?= python3
+TESTS ?= full
 BIN := $(CURDIR)/.venv/bin
 CACHE := $(CURDIR)/.cache
 INSTALLED := .venv/.installed
@@ -47,7 +48,7 @@ tools: $(CACHE)/servers/.installed $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.inst
 # The tests that `make test` leaves out.
 # Three at a time on two cores, because the cluster tests mostly wait.
 test-all: tools .venv/.trainer
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 25 -m full
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 25 -m "$(TESTS)"
 
 bench: .venv/.trainer $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
 	$(BIN)/python -m benchmarks.tokenizing

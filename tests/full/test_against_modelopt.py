@@ -6,6 +6,8 @@ import subprocess
 from itertools import islice
 from pathlib import Path
 
+import pytest
+
 from cuvee.compat.megatron_preprocess_data import megatron_preprocess_data
 from cuvee.compat.prepare_megatron_data_blend import prepare_megatron_data_blend
 from tests.support.data import jsonl, parquet, save_tiny_tokenizer
@@ -47,6 +49,7 @@ def outputs(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in kept}
 
 
+@pytest.mark.long
 def test_every_flag_gives_modelopts_bytes(project, hub, fixtures, peers, monkeypatch):
     without_bos = save_tiny_tokenizer(project.folder / "no-bos", adds_bos=False)
     plan = dict.fromkeys([project.tokenizer, without_bos], CASES)

@@ -80,6 +80,7 @@ def test_thirteen_sources(stack, named, tmp_path):
     assert all(any(name.endswith(".plan") for name in task_logs(stack, w)) for w in WORKERS)
 
 
+@pytest.mark.long
 def test_a_killed_worker_and_then_a_fully_cached_blend(stack, named, tmp_path):
     project = named("killed")
     run, worker, _ = start_and_freeze(stack, project, seed=1)
@@ -99,6 +100,7 @@ def test_a_killed_worker_and_then_a_fully_cached_blend(stack, named, tmp_path):
     assert (cached.latest, cached.parts.built) == ("moved", 0)
 
 
+@pytest.mark.long
 def test_an_attempt_that_lives_on_beside_its_retry(stack, named, tmp_path):
     project = named("orphaned")
     run, _, orphan = start_and_freeze(stack, project, seed=2)

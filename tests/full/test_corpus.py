@@ -38,6 +38,7 @@ def assert_equals_transformers(project, corpus):
 
 
 @pytest.mark.parametrize(("ninth", "name"), list(enumerate(["tekken", "llama3", "qwen"])))
+@pytest.mark.long
 def test_every_id_of_a_large_sample_equals_transformers(project, fixtures, ninth, name):
     project.tokenizer, corpus = str(fixtures / "tokenizers" / name), fixtures / "corpus/text.jsonl"
     # transformers takes minutes over all of it, so each tokenizer takes a sample unless asked.
@@ -51,6 +52,7 @@ def test_every_id_of_a_large_sample_equals_transformers(project, fixtures, ninth
 @pytest.mark.parametrize(
     "name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "google-t5/t5-small"]
 )
+@pytest.mark.long
 def test_a_sample_of_the_corpus_equals_transformers(project, fixtures, name):
     project.tokenizer = name
     lines = (fixtures / "corpus/text.jsonl").read_bytes().split(b"\n")[::25]

@@ -8,6 +8,8 @@ from collections import Counter
 from itertools import islice
 from pathlib import Path
 
+import pytest
+
 from tests.support.curating import jsonl_lines
 
 PEER = Path(__file__).parents[2] / "benchmarks/peers/datatrove_curate.py"
@@ -23,6 +25,7 @@ def real_documents(real_data):
     return [*column(real_data / "text/c4_demo.jsonl", "text"), *filter(str.strip, articles)]
 
 
+@pytest.mark.long
 def test_the_web_filters_agree_with_datatroves(project, real_data, fixtures, peers):
     samples = {
         "real": real_documents(real_data),

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -14,6 +16,7 @@ def run(*command, cwd, status=0):
     return process
 
 
+@pytest.mark.long
 def test_init_build_and_run(tmp_path):
     uv = (sys.executable, "-m", "uv")
     run(*uv, "build", "--wheel", "--out-dir", tmp_path, ROOT, cwd=tmp_path)

@@ -12,6 +12,7 @@ from tests.support.servers import wait_until
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/train_on_release.py"
 
 
+@pytest.mark.long
 def test_a_schedule_refreshes_and_announces_only_what_is_new(project, hub):
     hub.commit("acme/web", {"0.jsonl": jsonl(text_rows(200))})
     project.blend({"hf_dataset": "acme/web", "files": "*.jsonl"}, name="nano", schedule="@once")

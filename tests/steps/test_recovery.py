@@ -94,6 +94,7 @@ def test_kill_at_each_step(project, expected, step):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_kill_at_fifty_random_moments(project, expected):
     def fresh_store():
         shutil.rmtree(project.folder / "trial", ignore_errors=True)
