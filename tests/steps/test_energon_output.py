@@ -68,6 +68,14 @@ def test_shares_and_epochs_count_what_a_subset_leaves(project):
     project.blend(captioned_folder(project, 10), few, **UNTOKENIZED)
     rows = json.loads(project.build("with a space").file("quality.json"))["metrics"]["sources"]
     assert [row["epochs"] for row in rows] == pytest.approx([0.6, 3])
+    assert [source.epochs for source in project.plan()] == pytest.approx([0.6, 3])
+
+
+def test_a_plan_counts_samples_and_repetitions_as_a_release_does(project):
+    project.write("web.jsonl", text_rows(30))
+    project.blend("web.jsonl", captioned_folder(project, 5) | {"repetitions": 2}, **ENERGON)
+    planned = [(one.requested_share, one.share, one.epochs) for one in project.plan()]
+    assert planned == [(30 / 40, 30 / 35, 1), (10 / 40, 5 / 35, 2)]
 
 
 def test_a_text_sample_is_a_text_like_any_other(project):

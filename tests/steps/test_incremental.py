@@ -8,9 +8,6 @@ import pytest
 
 from cuvee.sources import cuts
 from cuvee.steps import plan, process
-from cuvee.steps.forecasting import forecast
-from cuvee.steps.resolve import temporary_run
-from cuvee.steps.tickets import Request
 from tests.support import data
 from tests.support.data import chat_rows, jsonl, parquet, text_rows
 
@@ -34,11 +31,6 @@ def tokenized(project, monkeypatch):
     return parts
 
 
-def planned(project):
-    with temporary_run(Request(blend=str(project.path), store=str(project.store))) as run:
-        return forecast(run)
-
-
 @pytest.mark.parametrize(
     ("sources", "settings"),
     [
@@ -55,7 +47,7 @@ def test_these_tokenize_nothing_and_share_every_shard(project, tokenized, source
     assert first.result.parts.built == len(tokenized) > 2
     tokenized.clear()
     project.blend(*sources, **settings)
-    assert [source.parts_to_build for source in planned(project)] == [0, 0]
+    assert [source.parts_to_build for source in project.plan()] == [0, 0]
     second = project.build()
     assert second.result.release != first.result.release
     assert (tokenized, second.result.parts.built) == ([], 0)
@@ -83,7 +75,7 @@ def test_an_added_file_builds_only_its_own_parts(project, tokenized, budget):
     project.build()
     tokenized.clear()
     project.write("web/00.jsonl", text_rows(1000, seed=7))
-    assert planned(project)[0].why_not_cached == ["00.jsonl added"]
+    assert project.plan()[0].why_not_cached == ["00.jsonl added"]
     assert any(text.startswith("7.") for text in project.build().texts())
     assert {part.file.name for part in tokenized} == {"00.jsonl"}
 
@@ -136,7 +128,7 @@ def test_every_change_is_noticed_and_explained(project, why):
     project.blend(WEB, CHAT, chat_template="t.jinja")
     before = project.build()
     CHANGES[why](project)
-    assert why in " ".join(planned(project)[0].why_not_cached)
+    assert why in " ".join(project.plan()[0].why_not_cached)
     after = project.build()
     assert after.identity() == project.build("cold").identity()
     assert [after.documents(n) for n in (0, 1)] != [before.documents(n) for n in (0, 1)]
@@ -149,11 +141,11 @@ def test_a_plan_estimates_well_and_builds_nothing(project, hub, budget):
     packed = gzip.compress(jsonl(text_rows(2000)))
     hub.commit("acme/web", {"train.jsonl.gz": packed})
     project.blend({"hf_dataset": "acme/web", "weight": 3}, CHAT, target_tokens=budget)
-    web, chat = planned(project)
+    web, chat = project.plan()
     assert not (project.store / "parts").exists()
     assert (web.bytes_to_fetch, chat.bytes_to_fetch, web.parts_cached) == (len(packed), 0, 0)
     built = project.build()
     for expected, source in zip((web, chat), built.sources, strict=True):
         assert expected.estimated_tokens == pytest.approx(source["tokens"], rel=0.05)
     assert web.parts_to_build + chat.parts_to_build == built.result.parts.built
-    assert [(s.bytes_to_fetch, s.parts_to_build) for s in planned(project)] == [(0, 0), (0, 0)]
+    assert [(s.bytes_to_fetch, s.parts_to_build) for s in project.plan()] == [(0, 0), (0, 0)]

@@ -15,6 +15,8 @@ import pyarrow.parquet as pq
 import yaml
 
 from cuvee.runners import local
+from cuvee.steps.forecasting import forecast
+from cuvee.steps.resolve import temporary_run
 from cuvee.steps.tickets import Request
 from cuvee.store import open_store
 from tests.support.data import jsonl
@@ -104,6 +106,10 @@ class Project:
         return Published(
             local.build(Request(blend=str(self.path), store=store, **request), workers)
         )
+
+    def plan(self):
+        with temporary_run(Request(blend=str(self.path), store=str(self.store))) as run:
+            return forecast(run)
 
     def build_file(self, content, name="data.jsonl", blend=None, **source):
         self.write(name, content)

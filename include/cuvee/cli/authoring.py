@@ -121,7 +121,7 @@ def preview(
 ) -> None:
     """Show rows as the model will see them, and rejected ones."""
     from cuvee.spec.errors import BlendError, suggest
-    from cuvee.spec.manifest import place
+    from cuvee.spec.findings import place
     from cuvee.steps import previewing
     from cuvee.steps.resolve import temporary_run
     from cuvee.steps.tickets import Request

@@ -16,9 +16,9 @@ def say_contents(manifest: Manifest) -> None:
         (
             source.name,
             *(f"{count:,}" for count in _counts(source)),
-            f"{manifest.requested_share(source):.1%}",
-            f"{manifest.achieved_share(source):.1%}",
-            f"{manifest.epochs(source):.2f}",
+            f"{manifest.portion(source).requested:.1%}",
+            f"{manifest.portion(source).achieved:.1%}",
+            f"{manifest.portion(source).epochs:.2f}",
         )
         for source in manifest.sources
     ]

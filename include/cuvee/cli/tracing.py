@@ -108,7 +108,7 @@ def _wanted_text(text: str | None, path: Path | None) -> str:
 
 
 def _say_trace(found: Trace) -> None:
-    from cuvee.spec.manifest import place
+    from cuvee.spec.findings import place
 
     origin = found.location.get("hf_dataset") or ", ".join(found.location["path"])
     say(f"{found.release}, source {found.source}, {found.split} document {found.document:,}")
@@ -123,7 +123,7 @@ def _say_trace(found: Trace) -> None:
 
 
 def _say_found(found: Found) -> None:
-    from cuvee.spec.manifest import place
+    from cuvee.spec.findings import place
 
     rows = [
         (

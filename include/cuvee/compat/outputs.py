@@ -22,9 +22,10 @@ from cuvee.runners.pool import Watch
 from cuvee.sources.cuts import content_size
 from cuvee.spec.blend import Blend
 from cuvee.spec.errors import QualityError
+from cuvee.spec.findings import Rejected, unreadable_remark
 from cuvee.spec.identity import digest
 from cuvee.spec.loading import BlendFile, store_uri, validated
-from cuvee.spec.manifest import Rejected, Rows, unreadable_remark
+from cuvee.spec.manifest import Rows
 from cuvee.spec.redaction import printable
 from cuvee.steps.assemble import write_pair
 from cuvee.steps.resolve import temporary_run

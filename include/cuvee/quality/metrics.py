@@ -54,7 +54,7 @@ def _source_row(manifest: Manifest, source: SourceEntry, quality: Quality) -> Ro
     dropped = sum(rows.dropped.values())
     bad = rows.unreadable
     overlong = rows.changed.get(Changed.TRUNCATED, 0) + rows.dropped.get(Dropped.TOO_LONG, 0)
-    requested, achieved = manifest.requested_share(source), manifest.achieved_share(source)
+    portion = manifest.portion(source)
     held_out = {f"{split}_documents": source.documents_in(split) for split in ("valid", "test")}
     written = source.shards or manifest.files_of("energon", source=source.name)
     joins = [
@@ -85,10 +85,10 @@ def _source_row(manifest: Manifest, source: SourceEntry, quality: Quality) -> Ro
         "unmatched": sum(one.omitted.get("unmatched", 0) for one in joins),
         "budget": source.budget,
         "shortfall": max((source.budget or 0) - source.tokens, 0),
-        "requested_share": requested,
-        "achieved_share": achieved,
-        "share_error": abs(achieved - requested),
-        "epochs": manifest.epochs(source),
+        "requested_share": portion.requested,
+        "achieved_share": portion.achieved,
+        "share_error": abs(portion.achieved - portion.requested),
+        "epochs": portion.epochs,
         **_packed_columns(manifest, source),
     }
 
@@ -101,7 +101,7 @@ def _packed_columns(manifest: Manifest, source: SourceEntry) -> Row:
                 "packed_documents": rows.documents,
                 "packed_loss": 1 - (rows.documents - rows.truncated) / source.documents,
                 "packed_share": share,
-                "packed_share_error": abs(share - manifest.requested_share(source)),
+                "packed_share_error": abs(share - manifest.portion(source).requested),
                 "trained_fraction": rows.trained_tokens / max(rows.tokens, 1),
             }
     return {}

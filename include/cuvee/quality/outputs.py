@@ -130,8 +130,9 @@ def empty_splits(manifest: Manifest) -> list[str]:
         if rows.output == "join" and not rows.documents
     ]
     for source in blended:
-        start, end, count = manifest.subset_of(source)
-        if count and not start < end <= count:
+        ingredient = manifest.mixture.sources[source.name]
+        subset, count = ingredient.subset, ingredient.samples
+        if count and not subset.start < subset.stop <= count:
             subject = f"the `subset` of source `{source.name}`"
             problems.append(f"{subject} is empty, or reaches past its {count:,} samples")
     return problems

@@ -10,7 +10,7 @@ from typing import Any
 from cuvee.quality.metrics import Row
 from cuvee.quality.rules import Rule
 from cuvee.spec.errors import BlendError, suggest
-from cuvee.spec.manifest import Check
+from cuvee.spec.findings import Check
 
 # Great Expectations reads these when it is imported.
 os.environ["GX_ANALYTICS_ENABLED"] = "false"

@@ -10,16 +10,10 @@ from cuvee.formats.data_args import data_blend
 from cuvee.releases.pointer import read_latest
 from cuvee.spec.errors import StoreError, suggest
 from cuvee.spec.fields import NAME
+from cuvee.spec.findings import QualityReport, Rejected
 from cuvee.spec.identity import digest
 from cuvee.spec.listing import ListedFile
-from cuvee.spec.manifest import (
-    FORMAT,
-    Manifest,
-    QualityReport,
-    Rejected,
-    SourceEntry,
-    TokenizerEntry,
-)
+from cuvee.spec.manifest import FORMAT, Manifest, SourceEntry, TokenizerEntry
 from cuvee.spec.versioning import require_format
 from cuvee.store import MissingKeyError, Store, keys
 from cuvee.store.threads import read_ahead

@@ -87,8 +87,8 @@ def _facts(manifest: Manifest, source: SourceEntry | None) -> dict[str, Any]:
         **source.blending,
         "tokens": source.tokens,
         "documents": source.documents,
-        "requested_share": manifest.requested_share(source),
-        "achieved_share": manifest.achieved_share(source),
+        "requested_share": manifest.portion(source).requested,
+        "achieved_share": manifest.portion(source).achieved,
         **dict(_flat({"rows": msgspec.structs.asdict(source.rows)})),
     }
 

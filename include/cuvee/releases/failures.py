@@ -4,7 +4,8 @@ from msgspec.structs import asdict
 
 from cuvee.releases.catalog import RunFacts
 from cuvee.releases.report import Report, page_of
-from cuvee.spec.manifest import Manifest, QualityReport, Rejected
+from cuvee.spec.findings import QualityReport, Rejected
+from cuvee.spec.manifest import Manifest
 from cuvee.store import Store, keys
 from cuvee.store.base import readable_json
 

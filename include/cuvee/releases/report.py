@@ -7,7 +7,8 @@ from cuvee.releases.catalog import Release, RunFacts
 from cuvee.releases.funnel import Stage, funnel
 from cuvee.releases.pages import render
 from cuvee.releases.usage import Usage, usages
-from cuvee.spec.manifest import Manifest, QualityReport, Rejected, SourceEntry
+from cuvee.spec.findings import QualityReport, Rejected
+from cuvee.spec.manifest import Manifest, SourceEntry
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cuvee.spec.mixture import Ingredient, Mixture, Portion
 from cuvee.spec.outputs import Outputs
 from cuvee.spec.reasons import UNREADABLE
 from cuvee.spec.recipe import Recipe
@@ -195,96 +196,13 @@ class Manifest(Struct, frozen=True, dict=True):
         return shards + sum(file.size for file in self.files)
 
     @cached_property
-    def unit(self) -> str:
-        """What shares are shares of. Energon blends by sample."""
-        by_sample = (
-            not source.tokens or source.blending.keys() & {"repetitions", "subset"}
-            for source in self.sources
-        )
-        return "samples" if any(by_sample) else "tokens"
-
-    def subset_of(self, source: SourceEntry) -> tuple[int, int, int]:
-        """Where its `subset` starts and ends, among how many training samples after any join."""
-        joined = (r.documents for r in self.rows_in("join", "train") if r.source == source.name)
-        count = next(joined, source.documents)
-        start, end = (_edge(edge, count) for edge in source.blending.get("subset", (0, "end")))
-        return start, end, count
-
-    def samples_of(self, source: SourceEntry) -> int:
-        """The training samples that Energon draws from. A joined source is part of another."""
-        start, end, count = self.subset_of(source)
-        return 0 if "join" in source.blending else max(min(end, count) - start, 0)
-
-    @cached_property
-    def _shares(self) -> dict[str, tuple[float, int]]:
-        """Each source's weight and size. A joined source is part of another, and has neither."""
-        by_passes = any("repetitions" in source.blending for source in self.sources)
-        found = {}
+    def mixture(self) -> Mixture:
+        joined = {rows.source: rows.documents for rows in self.rows_in("join", "train")}
+        sources = {}
         for one in self.sources:
-            size = one.tokens if self.unit == "tokens" else self.samples_of(one)
-            weight = size * one.blending.get("repetitions", 1) if by_passes else one.weight
-            found[one.name] = (0, 0) if "join" in one.blending else (weight, size)
-        return found
+            sizes = (one.tokens or None, joined.get(one.name, one.documents))
+            sources[one.name] = Ingredient(one.weight, one.budget, *sizes, one.blending)
+        return Mixture(sources)
 
-    def requested_share(self, source: SourceEntry) -> float:
-        return self._shares[source.name][0] / (sum(one for one, _ in self._shares.values()) or 1)
-
-    def achieved_share(self, source: SourceEntry) -> float:
-        return self._shares[source.name][1] / (sum(one for _, one in self._shares.values()) or 1)
-
-    def epochs(self, source: SourceEntry) -> float:
-        """Passes over a source while training on the budget, or else on the release's size."""
-        if source.budget:
-            return source.budget / source.tokens
-        if any("repetitions" in other.blending for other in self.sources):
-            return float(source.blending.get("repetitions", 1))
-        achieved = self.achieved_share(source)
-        return self.requested_share(source) / achieved if achieved else 1
-
-
-def _edge(edge: int | str, count: int) -> int:
-    if isinstance(edge, int):
-        return edge
-    return count if edge == "end" else int(count * float(edge.removesuffix("%")) / 100)
-
-
-class Rejected(Struct, frozen=True):
-    """An example of a dropped row."""
-
-    reason: str
-    file: str
-    offset: int
-    line: int | None
-    detail: str
-    excerpt: str
-
-    @property
-    def place(self) -> str:
-        return place(self.file, self.offset, self.line)
-
-
-def unreadable_remark(rows: Rows, rejected: list[Rejected]) -> str:
-    first = next(row for row in rejected if row.reason in UNREADABLE)
-    counts = f"{rows.unreadable:,} unreadable of {rows.read:,} rows"
-    return f"{counts}; the first is {first.place} ({first.reason})"
-
-
-def place(file: str, offset: int, line: int | None) -> str:
-    return f"{file}, line {line}" if line else f"{file}, offset {offset}"
-
-
-class Check(Struct, frozen=True):
-    name: str
-    severity: Literal["error", "warning"]
-    passed: bool
-    findings: list[str]
-    expectation: dict[str, Any] | None = None
-
-
-class QualityReport(Struct, frozen=True):
-    checks: list[Check]
-    metrics: dict[str, list[dict[str, Any]]]
-
-    def findings(self, severity: str) -> list[str]:
-        failed = (check for check in self.checks if check.severity == severity)
-        return [finding for check in failed for finding in check.findings]
+    def portion(self, source: SourceEntry) -> Portion:
+        return self.mixture.portions[source.name]

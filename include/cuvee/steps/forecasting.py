@@ -13,6 +13,7 @@ from cuvee.sources.hub_download import downloaded, on_hub
 from cuvee.spec.blend import Blend
 from cuvee.spec.errors import some_of
 from cuvee.spec.listing import compare_listings, listed
+from cuvee.spec.mixture import Ingredient, Mixture
 from cuvee.steps.download import fetch_size
 from cuvee.steps.parts import is_capped
 from cuvee.steps.plan import Fetch, Rate, Schedule, distinct_parts, fetches_for, schedule
@@ -38,11 +39,13 @@ class Forecast(Struct, frozen=True):
 def forecast(run: Run) -> list[Forecast]:
     blend, previous = run.blend, latest_release(run.store, run.blend.name)
     walks = [schedule(run, i, budget, _guess(run, i)) for i, budget in enumerate(blend.budgets)]
-    tokens = [_tokens(run, index, walk) for index, walk in enumerate(walks)]
+    expected = [_expected(run, index, walk) for index, walk in enumerate(walks)]
+    mixture = Mixture({s.name: one for s, one in zip(blend.sources, expected, strict=True)})
     forecasts = []
     for index, (source, walk) in enumerate(zip(blend.sources, walks, strict=True)):
         parts = distinct_parts(walk.pending, run.recipe(index))
-        wanted = blend.budgets[index] or float(blend.shares[index]) * sum(tokens)
+        portion, tokens = mixture.portions[source.name], expected[index].tokens
+        amount = expected[index].samples if tokens is None else tokens
         forecasts.append(
             Forecast(
                 name=source.name,
@@ -50,10 +53,10 @@ def forecast(run: Run) -> list[Forecast]:
                 bytes_to_fetch=sum(read_ahead(partial(_to_fetch, run), fetches_for(parts))),
                 parts_cached=walk.cached,
                 parts_to_build=len(parts),
-                estimated_tokens=tokens[index],
-                requested_share=float(blend.shares[index]),
-                share=tokens[index] / max(sum(tokens), 1),
-                epochs=wanted / tokens[index] if tokens[index] else None,
+                estimated_tokens=amount,
+                requested_share=portion.requested,
+                share=portion.achieved,
+                epochs=portion.epochs if amount else None,
                 why_not_cached=_why_not_cached(run, index, previous) if parts else [],
             )
         )
@@ -72,13 +75,15 @@ def _guess(run: Run, source: int) -> Callable[[], Rate]:
     return cache(from_first_rows)
 
 
-def _tokens(run: Run, source: int, walk: Schedule) -> int:
-    tokens, rows = walk.known.tokens + walk.expected.tokens, walk.known.rows + walk.expected.rows
-    tokens = tokens if run.recipe(source).is_tokenized else rows
-    max_rows = run.blend.sources[source].max_samples
-    if max_rows and rows > max_rows:
-        tokens *= max_rows / rows
-    return round(min(tokens, run.blend.budgets[source] or tokens))
+def _expected(run: Run, source: int, walk: Schedule) -> Ingredient:
+    """Every row that is read counts as a sample, because a rate does not say which are kept."""
+    spec, budget = run.blend.sources[source], run.blend.budgets[source]
+    found, holdout = walk.known + walk.expected, run.blend.holdout
+    caps = ((spec.max_samples, found.rows), (budget, found.tokens))
+    taken = min([1, *(cap / amount for cap, amount in caps if cap and amount)])
+    tokens = round(found.tokens * taken) if run.recipe(source).is_tokenized else None
+    samples = round(found.rows * taken * (1 - holdout.valid - holdout.test))
+    return Ingredient(spec.weight, budget, tokens, samples, spec.blending)
 
 
 def _to_fetch(run: Run, fetch: Fetch) -> int:

@@ -8,16 +8,9 @@ from msgspec.structs import replace
 from cuvee import __version__
 from cuvee.releases.catalog import RunFacts
 from cuvee.releases.pointer import now
+from cuvee.spec.findings import Rejected
 from cuvee.spec.identity import digest
-from cuvee.spec.manifest import (
-    FORMAT,
-    SETTINGS,
-    Manifest,
-    OutputFile,
-    OutputRows,
-    Rejected,
-    SourceEntry,
-)
+from cuvee.spec.manifest import FORMAT, SETTINGS, Manifest, OutputFile, OutputRows, SourceEntry
 from cuvee.steps.outputs.export import ExportReceipt
 from cuvee.steps.run import Run
 from cuvee.steps.segments import SegmentReceipt, receipt_key

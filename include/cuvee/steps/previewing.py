@@ -16,8 +16,8 @@ from cuvee.sources.options import read_options
 from cuvee.sources.peeking import peek
 from cuvee.sources.rows import RowBatch
 from cuvee.spec.errors import about_source
+from cuvee.spec.findings import Rejected
 from cuvee.spec.listing import SourceFile
-from cuvee.spec.manifest import Rejected
 from cuvee.spec.reasons import RowError
 from cuvee.steps.deduplicating import duplicate_reason, key_columns, match_keys
 from cuvee.steps.process import encoder_of, example_of, tokenizer_of

@@ -10,9 +10,10 @@ from cuvee.releases.output_dir import copy_to_output_dir
 from cuvee.releases.pointer import Latest, move_latest, now, read_latest
 from cuvee.releases.report import report_html
 from cuvee.spec.errors import StoreError
+from cuvee.spec.findings import QualityReport, unreadable_remark
 from cuvee.spec.listing import ListedFile, listed
 from cuvee.spec.lock import lock_text
-from cuvee.spec.manifest import Manifest, QualityReport, unreadable_remark
+from cuvee.spec.manifest import Manifest
 from cuvee.steps.manifest import rejected_rows, run_facts
 from cuvee.steps.run import Run, open_run
 from cuvee.steps.select import Selection

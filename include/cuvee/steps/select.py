@@ -12,7 +12,8 @@ from cuvee.formats.matches import NO_MATCHES, without_duplicates
 from cuvee.releases.claims import claim
 from cuvee.sources.cuts import Part
 from cuvee.sources.reading import grain
-from cuvee.spec.manifest import SPLITS, Rejected, Rows
+from cuvee.spec.findings import Rejected
+from cuvee.spec.manifest import SPLITS, Rows
 from cuvee.spec.units import GIB
 from cuvee.steps.deduplicating import Deduplicator, deduplicator
 from cuvee.steps.outputs.jobs import plan_exports

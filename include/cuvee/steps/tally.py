@@ -12,7 +12,8 @@ from cuvee.formats import arrow
 from cuvee.formats.matches import Matches
 from cuvee.sources.cuts import Part
 from cuvee.spec.errors import SourceError, some_of
-from cuvee.spec.manifest import Rejected, Rows
+from cuvee.spec.findings import Rejected
+from cuvee.spec.manifest import Rows
 from cuvee.spec.reasons import Dropped
 from cuvee.steps.file_tally import FileTally
 from cuvee.steps.parts import EXAMPLES_PER_REASON, Example

@@ -12,7 +12,8 @@ from cuvee.releases.claims import claim
 from cuvee.releases.failures import save_failure
 from cuvee.releases.pointer import read_latest
 from cuvee.spec.errors import QualityError
-from cuvee.spec.manifest import Check, Manifest, QualityReport
+from cuvee.spec.findings import Check, QualityReport
+from cuvee.spec.manifest import Manifest
 from cuvee.spec.reasons import UNREADABLE
 from cuvee.steps.manifest import describe, rejected_rows, run_facts
 from cuvee.steps.outputs.jobs import export_jobs, export_problems

@@ -42,9 +42,7 @@ def energon_loader(
         raise TrainingError(
             f"{found.reference} has no split `{split}`", suggest(split, splits, "splits")
         )
-    if options.get("repeat") is False and not any(
-        "repetitions" in source.blending for source in manifest.sources
-    ):
+    if options.get("repeat") is False and not manifest.mixture.by_passes:
         message = "Energon draws by weight without end, so it cannot take `repeat=False`"
         raise TrainingError(message, "give a source `repetitions: 1`, and build again")
     if task_encoder is None and batch_size and _is_mixed(found):
@@ -68,7 +66,7 @@ def energon_loader(
 def _workers(release: Release, split: str, given: Any, wanted: int) -> Any:
     """In training, Energon stops at a worker that has no sample of any source."""
     config = given or WorkerConfig.default_worker_config(wanted)
-    samples = sum(map(release.manifest.samples_of, release.manifest.sources))
+    samples = sum(source.drawn for source in release.manifest.mixture.sources.values())
     if split != "train" or samples >= config.world_size * max(config.num_workers, 1):
         return config
     if given is None and samples >= config.world_size:
@@ -78,7 +76,7 @@ def _workers(release: Release, split: str, given: Any, wanted: int) -> Any:
 
 
 def _shuffling(release: Release, options: dict[str, Any]) -> dict[str, int | None]:
-    has_join = any("join" in source.blending for source in release.manifest.sources)
+    has_join = release.manifest.mixture.has_join
     if has_join and (options.get("shuffle_buffer_size") or 0) > 1:
         message = "Energon cannot restore a join that passes through a shuffle buffer"
         raise TrainingError(message, "shuffle with a small `max_samples_per_sequence` instead")
@@ -91,9 +89,10 @@ def _shuffling(release: Release, options: dict[str, Any]) -> dict[str, int | Non
 def _is_mixed(release: Release) -> bool:
     """Even one source of JSONL may hold both texts and conversations."""
     recipes = [s.recipe.samples for s in release.manifest.sources if "join" not in s.blending]
-    joins = any("join" in source.blending for source in release.manifest.sources)
     types = {recipe.sample_type if recipe else None for recipe in recipes}
-    return len(types) > 1 or None in types or (joins and len(recipes) > 1)
+    return (
+        len(types) > 1 or None in types or (release.manifest.mixture.has_join and len(recipes) > 1)
+    )
 
 
 def _address(uri: str) -> str:

@@ -14,7 +14,7 @@ from cuvee.releases.pointer import read_latest
 from cuvee.releases.report import report_of
 from cuvee.runners.airflow import discovery
 from cuvee.spec.errors import CuveeError
-from cuvee.spec.manifest import QualityReport
+from cuvee.spec.findings import QualityReport
 from cuvee.store import keys
 from cuvee.store.threads import read_ahead
 from cuvee.web import access, runs
