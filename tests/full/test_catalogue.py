@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
+from cuvee.releases.failures import failures
 from cuvee.releases.pointer import read_latest
 from cuvee.spec.errors import QualityError
 from tests.support.catalogue import airflow_with_users, client, signed_in_browser
@@ -35,10 +36,14 @@ def site(tmp_path_factory, tiny):
     with pytest.raises(QualityError):
         mix.build()
     mix.blend("web.jsonl", chat, outputs={"masks": {}})
-    photos.blend(captioned_folder(photos, 3, "pictures"), tokenizer=None, **ENERGON)
+    captioned = captioned_folder(photos, 3, "pictures")
+    photos.blend(captioned, tokenizer=None, **ENERGON)
     mix.write("broken.yaml", "tokenizer: t\nsorces: []")
     first, pictures = mix.build(), photos.build()
-    (failure,) = first.store.children("reports/mix")
+    photos.blend(captioned, tokenizer=None, quality={"max_epochs": 0.5}, **ENERGON)
+    with pytest.raises(QualityError):
+        photos.build()
+    (failure,) = failures(first.store, "mix")
     with airflow_with_users(folder / "airflow", folder, mix.store) as server:
         wait_until(lambda: server.api.get("dags/cuvee_mix"), "the DAG", pause=1)
         yield SimpleNamespace(
@@ -138,6 +143,7 @@ def test_markup_stays_text_and_a_failure_says_why(site):
         text = admin.get(path).text
         assert ("<img src=x" in text, MARKUP in html.unescape(text)) == (False, True), path
     assert "past <code>quality.max_epochs</code>" in admin.get(site.failure).text
+    assert re.findall(r"/blends/(\w+)/failures/", admin.get("/").text) == ["photos"]
     assert admin.get(f"{site.release}/documents").text.count("<span title=") == 2000
     assert "Earlier tokens" in admin.get(f"{site.release}/documents?token=2000").text
 

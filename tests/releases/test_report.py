@@ -1,8 +1,12 @@
 import html
 import re
 
+import pytest
+
 from cuvee.releases import pages
-from tests.support.data import jsonl
+from cuvee.releases.failures import failures, standing_failure
+from cuvee.spec.errors import QualityError
+from tests.support.data import jsonl, text_rows
 
 MARKUP = "</style><script>alert(1)</script>"
 
@@ -36,3 +40,19 @@ def test_a_release_has_one_self_contained_page(project, hub):
 
 def test_a_message_shows_names_as_code_and_markup_as_text():
     assert pages._prose("`a.b` or `<i>`") == "<code>a.b</code> or `&lt;i&gt;`"
+
+
+def test_a_failure_stands_until_a_build_passes(project):
+    built = project.build_file(text_rows(3))
+    project.blend("data.jsonl", quality={"max_epochs": 0.5})
+    with pytest.raises(QualityError):
+        project.build(label="an experiment")
+    assert standing_failure(built.store, "mix") is None
+    with pytest.raises(QualityError):
+        project.build()
+    (failure,) = failures(built.store, "mix")
+    project.blend("data.jsonl")
+    project.build(label="an experiment")
+    assert standing_failure(built.store, "mix") == failure
+    assert project.build().result.latest == "unchanged"
+    assert standing_failure(built.store, "mix") is None

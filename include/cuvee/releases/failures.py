@@ -2,7 +2,7 @@
 
 from msgspec.structs import asdict
 
-from cuvee.releases.catalog import RunFacts
+from cuvee.releases.catalog import RELEASE_ID, RunFacts
 from cuvee.releases.report import Report, page_of
 from cuvee.spec.findings import QualityReport, Rejected
 from cuvee.spec.manifest import Manifest
@@ -31,16 +31,26 @@ def save_failure(
     }
     for name, data in files.items():
         store.put(keys.failure_file(manifest.blend, manifest.release, name), data)
+    if not facts.experiment:
+        store.save(keys.last_failure(manifest.blend), manifest.release)
     return keys.failure_file(manifest.blend, manifest.release, "quality.json")
+
+
+def standing_failure(store: Store, blend: str) -> str | None:
+    """The blend's last build, if it failed its checks. Experiments do not count."""
+    release = store.cached(keys.last_failure(blend), str)
+    # Its report may have been collected.
+    return release if release and _facts(store, blend, release) else None
+
+
+def clear_standing_failure(store: Store, blend: str) -> None:
+    store.delete(keys.last_failure(blend))
 
 
 def failures(store: Store, blend: str) -> dict[str, RunFacts]:
     """By the id that each would have had, newest first."""
-    ids = store.children(f"{keys.REPORTS}/{blend}")
-    found = (
-        (one, store.cached(keys.failure_file(blend, one, "run.json"), RunFacts)) for one in ids
-    )
-    dated = [(one, facts) for one, facts in found if facts]
+    ids = filter(RELEASE_ID.fullmatch, store.children(f"{keys.REPORTS}/{blend}"))
+    dated = [(one, facts) for one in ids if (facts := _facts(store, blend, one))]
     return dict(sorted(dated, key=lambda pair: pair[1].built_at, reverse=True))
 
 
@@ -55,3 +65,7 @@ def failure_report(store: Store, blend: str, release: str) -> Report:
     return Report(
         store.load(key("manifest.json"), Manifest), findings, findings.rejected, facts, []
     )
+
+
+def _facts(store: Store, blend: str, release: str) -> RunFacts | None:
+    return store.cached(keys.failure_file(blend, release, "run.json"), RunFacts)

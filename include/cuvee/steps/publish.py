@@ -6,6 +6,7 @@ from cuvee.formats import data_args
 from cuvee.quality.drift import locations_digest
 from cuvee.releases import claims
 from cuvee.releases.catalog import MOVED, Release
+from cuvee.releases.failures import clear_standing_failure
 from cuvee.releases.output_dir import copy_to_output_dir
 from cuvee.releases.pointer import Latest, move_latest, now, read_latest
 from cuvee.releases.report import report_html
@@ -41,6 +42,8 @@ def publish(ticket: Ticket) -> Result:
     latest = _move_pointer(run, manifest)
     if run.resolved.output_dir and latest in ("moved", "unchanged"):
         copy_to_output_dir(release, run.resolved.output_dir, run.resolved.config_text.encode())
+    if not run.resolved.experiment:
+        clear_standing_failure(run.store, manifest.blend)
     claims.finish(run.store, run.id)
     return Result(
         blend=manifest.blend,

@@ -73,5 +73,9 @@ def manifest(blend: str, release: str) -> str:
     return release_file(blend, release, "manifest.json")
 
 
+def last_failure(blend: str) -> str:
+    return f"{REPORTS}/{blend}/last.json"
+
+
 def failure_file(blend: str, release: str, name: str) -> str:
     return f"{REPORTS}/{blend}/{release}/{name}"

@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Response
 from cuvee.releases import promoting
 from cuvee.releases.catalog import RELEASE_ID, Release, latest_release
 from cuvee.releases.comparing import diff
-from cuvee.releases.failures import failure_report, failures
+from cuvee.releases.failures import failure_report, failures, standing_failure
 from cuvee.releases.history import history
 from cuvee.releases.pointer import read_latest
 from cuvee.releases.report import report_of
@@ -32,7 +32,6 @@ class Overview:
     latest: Release | None = None
     quality: QualityReport | None = None
     failure: str | None = None
-    """A build that failed its checks since the latest release became that."""
     problem: str | None = None
 
 
@@ -54,15 +53,9 @@ def all_blends(user: GetUserDep) -> Response:
 def _with_latest(overview: Overview) -> Overview:
     try:
         store, name = overview.visit.store, overview.visit.name
-        pointer, overview.latest = read_latest(store, name)[0], latest_release(store, name)
+        overview.latest = latest_release(store, name)
         overview.quality = overview.latest.quality() if overview.latest else None
-        since = pointer.moved_at if pointer else ""
-        newer = (
-            id_
-            for id_, run in failures(store, name).items()
-            if run.built_at > since and not run.experiment
-        )
-        overview.failure = next(newer, None)
+        overview.failure = standing_failure(store, name)
     except CuveeError as error:
         # One store that is down must not hide the other blends.
         overview.problem = error.message
