@@ -24,10 +24,8 @@ results = [megatron_preprocess_data(**case) for case in json.loads(sys.argv[1])]
 prepare_megatron_data_blend(pathlib.Path("../mix.yaml"))
 pathlib.Path("../prefixes.json").write_text(json.dumps(results))
 """
-TEXT, CHAT = (
-    {"jsonl_paths": ["../text/a.jsonl"]},
-    {"jsonl_paths": "../chat.jsonl", "json_keys": "messages"},
-)
+TEXT = {"jsonl_paths": ["../text/a.jsonl"]}
+CHAT = {"jsonl_paths": "../chat.jsonl", "json_keys": "messages"}
 CASES = [
     TEXT,
     {"input_dir": "../text", "append_eod": True, "strip_newlines": True, "log_interval": 7},

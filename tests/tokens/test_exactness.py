@@ -14,11 +14,9 @@ from tests.support import awkward
 from tests.support.data import chat_rows, text_rows
 from tests.support.project import reference
 
-SMOL, GPT2, T5 = (
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "openai-community/gpt2",
-    "google-t5/t5-small",
-)
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+T5 = "google-t5/t5-small"
 
 
 def library_sample():

@@ -142,9 +142,8 @@ def preview(
         dropped = sum(found.dropped.values())
         say(f"== {found.source}: {dropped:,} of the {found.rows_read:,} rows read were dropped")
         for shown in found.documents:
-            facts = [place(shown.file, shown.offset, shown.line), f"{shown.tokens:,} tokens"][
-                : 1 + bool(shown.tokens)
-            ]
+            facts = [place(shown.file, shown.offset, shown.line)]
+            facts += [f"{shown.tokens:,} tokens"] if shown.tokens else []
             say(f"\n-- {'; '.join(facts + shown.changed)}\n{shortened(shown.text)}")
         for row in found.rejected:
             say(

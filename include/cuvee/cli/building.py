@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from cuvee.cli.context import opened, user_name
 from cuvee.cli.options import AcceptDrift, AsJson, BlendPath, Locked, Refresh, StoreUri, Workers
 from cuvee.terminal.output import note, say, say_json, warn
 
@@ -134,19 +135,8 @@ def up(
             time.sleep(1)
 
 
-def user_name() -> str:
-    import getpass
-
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "unknown"
-
-
 def _report(result: Result, as_json: bool) -> None:
     from cuvee.cli.summary import say_release, with_engine
-    from cuvee.releases.catalog import open_release
-    from cuvee.store import open_store
 
     warn(result.warnings)
     if as_json:
@@ -155,7 +145,7 @@ def _report(result: Result, as_json: bool) -> None:
         say_json(result)
         return
     work = f"{result.parts.built:,} parts built and {result.parts.reused:,} reused"
-    release = open_release(open_store(result.store), f"{result.blend}@{result.release}")
+    release = opened(f"{result.blend}@{result.release}", result.store)
     say_release(release, [f"{work}{with_engine(result.engine)}. {_LATEST[result.latest]}"])
 
 

@@ -4,9 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from cuvee.cli.building import user_name
+from cuvee.cli.context import opened, opened_store, user_name
 from cuvee.cli.options import AsJson, Reference, StoreUri
-from cuvee.cli.published import opened, opened_store
 from cuvee.terminal.output import say, say_json, say_table
 
 

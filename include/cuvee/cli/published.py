@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from cuvee.cli.context import opened, opened_store
 from cuvee.cli.options import AsJson, Reference, StoreUri, Workers
 from cuvee.terminal.output import say, say_json, say_table, warn
-
-if TYPE_CHECKING:
-    from cuvee.releases.catalog import Release
-    from cuvee.store import Store
 
 
 def inspect(release: Reference, store: StoreUri = None, as_json: AsJson = False) -> None:
@@ -181,19 +178,6 @@ def report(
         say_json({"release": found.reference, "report": str(path)})
     else:
         say(f"wrote {path}")
-
-
-def opened_store(store: str | None) -> Store:
-    from cuvee.spec.loading import store_uri
-    from cuvee.store import open_store
-
-    return open_store(store_uri(store))
-
-
-def opened(reference: str, store: str | None) -> Release:
-    from cuvee.releases.catalog import open_release
-
-    return open_release(opened_store(store), reference)
 
 
 COMMANDS = (releases, inspect, diff, verify, pull, report)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+from cuvee.cli.context import opened, opened_store
 from cuvee.cli.options import AsJson, StoreUri
-from cuvee.cli.published import opened, opened_store
 from cuvee.terminal.output import say, say_json, say_table, warn
 
 if TYPE_CHECKING:

@@ -41,7 +41,7 @@ def recipe(options: argparse.Namespace, place: dict[str, Any]) -> dict[str, Any]
 
 
 def curate(options: argparse.Namespace) -> Path:
-    from cuvee.compat.outputs import in_memory_blend, scratch_store
+    from cuvee.compat.scratch import in_memory_blend, scratch_store
     from cuvee.releases.catalog import open_release
     from cuvee.runners.local import build
     from cuvee.runners.pool import available_cpus

@@ -48,6 +48,7 @@ def megatron_preprocess_data(
     and progress goes by time.
     """
     from cuvee.compat import naming, outputs
+    from cuvee.compat.scratch import scratch_store
     from cuvee.terminal.bars import progress_display
 
     if sum(given is not None for given in (input_dir, jsonl_paths, hf_dataset)) != 1:
@@ -73,7 +74,7 @@ def megatron_preprocess_data(
         "quality": {"max_bad_fraction": max_bad_fraction},
     }
     folder, keys = Path(output_dir), list(dict.fromkeys(_listed(json_keys)))
-    with outputs.scratch_store(folder) as cache, progress_display() as watch:
+    with scratch_store(folder) as cache, progress_display() as watch:
         batch = outputs.Batch(inputs, keys, folder, settings, options, max_tokens, workers, cache)
         written = outputs.tokenize(batch, watch)
     prefixes = outputs.report(written, folder)
@@ -147,9 +148,5 @@ def command(
     megatron_preprocess_data(**vars(parser(program).parse_args(arguments)))
 
 
-def main() -> None:
-    run_program(command)
-
-
 if __name__ == "__main__":
-    main()
+    run_program(command)

@@ -1,40 +1,28 @@
 """Tokenizes inputs into loose `.bin/.idx` pairs, named as ModelOpt names them."""
 
-import fcntl
-import json
 import logging
 import os
-import shutil
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
-
 from cuvee.compat.budgets import Chosen, share_budget, tokens_in
+from cuvee.compat.records import Output, read_output, unchanged_output, write_output
+from cuvee.compat.scratch import in_memory_blend
 from cuvee.quality.metrics import bad_rows_allowed
 from cuvee.runners.local import Mapper, make_parts
 from cuvee.runners.pool import Watch
 from cuvee.sources.cuts import content_size
-from cuvee.spec.blend import Blend
 from cuvee.spec.errors import QualityError
-from cuvee.spec.findings import Rejected, unreadable_remark
-from cuvee.spec.identity import digest
-from cuvee.spec.loading import BlendFile, store_uri, validated
-from cuvee.spec.manifest import Rows
+from cuvee.spec.findings import unreadable_remark
+from cuvee.spec.loading import BlendFile
 from cuvee.spec.redaction import printable
-from cuvee.steps.assemble import write_pair
 from cuvee.steps.resolve import temporary_run
 from cuvee.steps.run import Run
-from cuvee.steps.segments import Segment
 from cuvee.steps.select import PartsUsed, select_source
 from cuvee.steps.tally import Tally, require_documents
-from cuvee.steps.tickets import Advance, Job, Request
-from cuvee.store.base import readable_json
+from cuvee.steps.tickets import Job, Request
 from cuvee.store.local import LocalStore
 
 log = logging.getLogger(__name__)
@@ -62,36 +50,6 @@ class Batch:
     cache: str
 
 
-class Output(Struct, frozen=True):
-    """What was written, kept beside it so that it is skipped only while it is still right."""
-
-    made_from: str
-    name: str
-    documents: int
-    tokens: int
-    bin_blake3: str
-    stamps: list[str]
-    commit: str | None
-    rows: Rows
-    rejected: list[Rejected]
-
-
-@contextmanager
-def scratch_store(output_dir: Path) -> Iterator[str]:
-    """CUVEE_STORE, or else a cache that outlives a failure and goes with the last success."""
-    folder = output_dir.absolute() / ".cuvee"
-    with LocalStore(str(folder)).explained(""):
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / "lock").open("a+")
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        yield store_uri(fallback=str(folder / "cache"))
-        # Another command may be writing to the same folder.
-        with suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(folder / "cache", ignore_errors=True)
-
-
 def tokenize(batch: Batch, watch: Watch) -> list[Output]:
     """An output for each input and key, in that order. An input with no rows has none."""
     target, width = LocalStore(os.path.abspath(batch.output_dir)), len(batch.keys)
@@ -110,7 +68,7 @@ def tokenize(batch: Batch, watch: Watch) -> list[Output]:
             for source, (tally, segment) in enumerate(chosen, start=item * width):
                 if _is_usable(run, source, tally):
                     names[source] = _name(batch, source, left)
-                    write = partial(_write, run, segment, tally, target, names[source])
+                    write = partial(write_output, run, segment, tally, target, names[source])
                     jobs.append(Job(write, segment.size))
             if len({tally.documents for tally, _ in chosen}) > 1:
                 log.warning("the keys of %s kept different rows", batch.inputs[item].stem)
@@ -122,7 +80,7 @@ def tokenize(batch: Batch, watch: Watch) -> list[Output]:
                 "the input ran out %s tokens short of %s", f"{left:,}", f"{batch.max_tokens:,}"
             )
         mapped.run("assemble", jobs)
-    done |= {source: target.load(_record_key(name), Output) for source, name in names.items()}
+    done |= {source: read_output(target, name) for source, name in names.items()}
     return [output for output in done.values() if output]
 
 
@@ -145,12 +103,6 @@ def _as_blend(batch: Batch) -> BlendFile:
     ]
     settings = {"name": "drop-in", "target_tokens": batch.max_tokens, **batch.settings}
     return in_memory_blend(settings | {"sources": sources})
-
-
-def in_memory_blend(given: dict[str, Any]) -> BlendFile:
-    blend = validated(Blend, given, "the arguments")
-    # Relative paths start here, and no lock can lie at such a name.
-    return BlendFile(blend, Path.cwd() / f".{uuid.uuid4().hex}.yaml", json.dumps(given, indent=2))
 
 
 def _planned_budgets(run: Run, batch: Batch, items: list[int]) -> dict[int, int | None]:
@@ -204,48 +156,8 @@ def _name(batch: Batch, source: int, tokens_left: int | None) -> str:
     return f"{batch.inputs[item].stem}_{batch.keys[key]}{tags}"
 
 
-def _write(
-    run: Run, segment: Segment, tally: Tally, target: LocalStore, name: str, advance: Advance
-) -> None:
-    if target.stat(f"{name}.bin"):
-        log.info("replacing %s", target.uri(name))
-    checksum = write_pair(run, segment, target, name, advance)
-    commit = run.resolved.lock.sources[segment.source].commit
-    made_from = _made_from(run, segment.source)
-    output = Output(
-        made_from,
-        name,
-        tally.documents,
-        tally.tokens,
-        checksum,
-        _stamps(target, name),
-        commit,
-        tally.rows,
-        tally.rejected,
-    )
-    target.put(_record_key(name), readable_json(output))
-
-
 def _still_right(run: Run, batch: Batch, target: LocalStore, source: int) -> Output | None:
     # Under a token budget, an output's name and size depend on the other inputs.
     if batch.max_tokens is not None:
         return None
-    name = _name(batch, source, None)
-    output = target.cached(_record_key(name), Output)
-    expected = (_made_from(run, source), _stamps(target, name))
-    return output if output and (output.made_from, output.stamps) == expected else None
-
-
-def _made_from(run: Run, source: int) -> str:
-    blend, listing = run.blend, run.resolved.lock.sources[source].listing
-    spec = blend.sources[source]
-    limits = (spec.max_samples, spec.files_at_once, blend.seed, blend.quality.max_bad_fraction)
-    return digest(listing, run.recipe(source).identity, limits)
-
-
-def _stamps(target: LocalStore, name: str) -> list[str]:
-    return [stat.stamp for kind in ("bin", "idx") if (stat := target.stat(f"{name}.{kind}"))]
-
-
-def _record_key(name: str) -> str:
-    return f".cuvee/{name}.json"
+    return unchanged_output(run, source, target, _name(batch, source, None))

@@ -19,22 +19,12 @@ if TYPE_CHECKING:
 __all__ = ["prepare_megatron_data_blend"]
 
 log = logging.getLogger("cuvee.compat")
-_LOCATION = {
-    "name",
-    "weight",
-    "content_field",
-    "hf_dataset",
-    "revision",
-    "config",
-    "split",
-    "files",
-    "path",
-}
 
 
 def prepare_megatron_data_blend(config_path: str | Path) -> list[tuple[float, str]]:
     """Tokenize a blend into its `output_dir`, and return each prefix with its weight."""
     from cuvee.compat import outputs
+    from cuvee.compat.scratch import scratch_store
     from cuvee.runners.pool import available_cpus
     from cuvee.spec.fields import slug
     from cuvee.store.local import LocalStore
@@ -46,7 +36,7 @@ def prepare_megatron_data_blend(config_path: str | Path) -> list[tuple[float, st
     settings, workers = blend.model_dump(mode="json", include=keys), available_cpus()
     settings["chat_template"] = blend.chat_template and file.locate(blend.chat_template)
     weighted: list[tuple[float, str]] = []
-    with outputs.scratch_store(output_dir) as cache:
+    with scratch_store(output_dir) as cache:
         for index, (source, budget) in enumerate(zip(blend.sources, blend.budgets, strict=True)):
             label = source.hf_dataset.replace("/", "--") if source.hf_dataset else slug(source.name)
             folder, inputs = output_dir / f"{index:02d}_{label}", _inputs(file, source)
@@ -111,6 +101,9 @@ def _inputs(file: BlendFile, source: Source) -> list[Input]:
 
 def _options(source: Source) -> dict[str, Any]:
     """ModelOpt's rules, which go by the column's name, unless the source says otherwise."""
+    from cuvee.spec.place import LOCATION_KEYS
+
+    set_elsewhere = {"name", "weight", "content_field", *LOCATION_KEYS}
     is_text = source.content_field == "text"
     if is_text and "strip_newlines" not in source.model_fields_set:
         log.warning(
@@ -123,7 +116,7 @@ def _options(source: Source) -> dict[str, Any]:
         "strip_newlines": is_text,
         "reasoning_content": "inline" if source.content_field == "messages" else "strip",
         "long_conversations": "cut",
-    } | source.model_dump(mode="json", exclude=_LOCATION, exclude_unset=True)
+    } | source.model_dump(mode="json", exclude=set_elsewhere, exclude_unset=True)
 
 
 def command() -> None:
@@ -133,9 +126,5 @@ def command() -> None:
     print(f"Prepared {len(blend)} data paths; data_blend.txt in the output folder lists them.")
 
 
-def main() -> None:
-    run_program(command)
-
-
 if __name__ == "__main__":
-    main()
+    run_program(command)

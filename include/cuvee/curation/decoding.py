@@ -87,6 +87,8 @@ def _image(data: bytes, max_pixels: int, decode: bool) -> Medium:
 def _clip(data: bytes, kind: str, max_pixels: int, decode: bool) -> Medium:
     import av
 
+    if _is_cut(data):
+        raise RowError(Dropped.UNDECODABLE, "it is cut short")
     only = {"format_whitelist": ",".join(_CONTAINERS), "protocol_whitelist": "none"}
     with av.open(io.BytesIO(data), "r", options=only, metadata_errors="replace") as container:
         streams: Any = getattr(container.streams, kind)
@@ -103,8 +105,6 @@ def _clip(data: bytes, kind: str, max_pixels: int, decode: bool) -> Medium:
             stream.codec_context.options = {"err_detect": "explode", "max_pixels": most}
             seconds = _decoded_seconds(container, stream, data)
         suffix = _suffix(container.format.name.partition(",")[0])
-    if _is_cut(data):
-        raise RowError(Dropped.UNDECODABLE, "it is cut short")
     return Medium(suffix, len(data), width, height, seconds)
 
 

@@ -41,10 +41,8 @@ def sample_of(
     """A row's hash, its parts, and how the steps changed it."""
     shape, fields = SHAPES[recipe.sample_type], dict(recipe.fields)
     fields |= {name: name for name in recipe.unmapped if not _is_missing(row(name))}
-    has_text = shape.text in fields
-    sample = make(
-        _text(row(fields[shape.text or ""]), fields[shape.text or ""]) if has_text else ""
-    )
+    text_column = fields.get(shape.text or "")
+    sample = make(_text(row(text_column), text_column) if text_column else "")
     data = row(MEDIUM) if shape.medium else b""
     key = _text(row(recipe.key), recipe.key) if recipe.key else None
     content = _hash(data, sample.text, _answers(row, fields))
@@ -53,7 +51,7 @@ def sample_of(
     run_steps(sample)
 
     parts = {sample.medium.suffix: data} if sample.medium else {}
-    if has_text:
+    if text_column:
         parts["txt"] = _text(sample.text, "text").encode()
     # Through the sample, so that redaction reaches these too.
     more = {name: sample.column(name) for name in recipe.metadata}

@@ -25,7 +25,8 @@ from cuvee.spec import curation as spec
 from cuvee.spec.reasons import ROW_FAULTS, RowError, as_row_error
 from cuvee.spec.recipe import PinnedStep, Recipe, Samples
 from cuvee.store import open_store
-from cuvee.tokens.documents import NO_HASH, Curate, Documents, tokenize, untokenized, without_tokens
+from cuvee.tokens.documents import Documents, tokenize, untokenized, without_tokens
+from cuvee.tokens.drafts import NO_HASH, Curate
 from cuvee.tokens.engine import GuardedEncoder
 from cuvee.tokens.tokenizer import Tokenizer
 

@@ -113,9 +113,8 @@ def splits_of(rows: pa.Table, holdout: Holdout) -> NDArray[np.int8]:
 
 
 def kept(rows: pa.Table) -> NDArray[np.bool_]:
-    return np.from_dlpack(rows["dropped"].combine_chunks().is_null().cast(pa.uint8())).view(
-        np.bool_
-    )
+    is_null = rows["dropped"].combine_chunks().is_null()
+    return np.from_dlpack(is_null.cast(pa.uint8())).view(np.bool_)
 
 
 def published_splits(rows: pa.Table) -> NDArray[np.int8]:

@@ -40,10 +40,8 @@ class DocumentReader:
         files = self.release.manifest.files_of("masks", shard.split, source.name, ".bin")
         if not files:
             return None
-        tokens, file = (
-            self._tokens(shard, number)[within],
-            files[source.shards_of(shard.split).index(shard)],
-        )
+        tokens = self._tokens(shard, number)[within]
+        file = files[source.shards_of(shard.split).index(shard)]
         # Masks are shifted, and the entry before a document's first is always 0.
         data = self.release.store.read(file.path, max(tokens.start - 1, 0), tokens.stop - 1)
         return [False] * (tokens.start == 0) + list(map(bool, data))

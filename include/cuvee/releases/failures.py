@@ -58,10 +58,8 @@ def failure_report(store: Store, blend: str, release: str) -> Report:
     def key(name: str) -> str:
         return keys.failure_file(blend, release, name)
 
-    findings, facts = (
-        store.load(key("quality.json"), _Findings),
-        store.load(key("run.json"), RunFacts),
-    )
+    findings = store.load(key("quality.json"), _Findings)
+    facts = store.load(key("run.json"), RunFacts)
     return Report(
         store.load(key("manifest.json"), Manifest), findings, findings.rejected, facts, []
     )

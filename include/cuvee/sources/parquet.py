@@ -57,9 +57,8 @@ def tables(
 ) -> Iterator[pa.Table]:
     """The groups' rows, in tables of about `size` bytes."""
     for group in groups:
-        average = file.metadata.row_group(group).total_byte_size // max(
-            file.metadata.row_group(group).num_rows, 1
-        )
+        described = file.metadata.row_group(group)
+        average = described.total_byte_size // max(described.num_rows, 1)
         step = min(max(size // max(average, 1), 1), _ROWS_AT_ONCE)
         held, held_size = [], 0
         for batch in file.iter_batches(step, [group], columns, use_threads=False):

@@ -44,10 +44,8 @@ class Content:
 def unpacked(blob: Blob, file: SourceFile) -> Iterator[bytes]:
     """A file's bytes, decompressed if they are compressed."""
     # The head on its own, because that is often all that is wanted.
-    head, starts = (
-        blob.read(0, sniffing.HEAD_SIZE),
-        range(sniffing.HEAD_SIZE, blob.size, _READ_SIZE),
-    )
+    head = blob.read(0, sniffing.HEAD_SIZE)
+    starts = range(sniffing.HEAD_SIZE, blob.size, _READ_SIZE)
     pieces = chain([head], (blob.read(start, start + _READ_SIZE) for start in starts))
     return decompressed(pieces, codec, file.uri) if (codec := compression_of(head)) else pieces
 

@@ -37,10 +37,8 @@ def assemble(ticket: Ticket) -> list[Job]:
 
 
 def _assemble(run: Run, segment: Segment, advance: Advance) -> None:
-    check, write = (
-        partial(segment_problems, run, segment.key),
-        partial(_write, run, segment, advance),
-    )
+    check = partial(segment_problems, run, segment.key)
+    write = partial(_write, run, segment, advance)
     write_unless_sound(run.store, receipt_key(segment.key), check, write)
 
 

@@ -93,10 +93,8 @@ def _text(run: Run, curated: Curated, row: int, ids: list[int]) -> str:
         return tokenizer.engine.reference.decode(ids)
     if "jsonl" in curated.sides:
         return curated.sides["jsonl"][row].decode().rstrip()
-    payload, parts = (
-        BytesIO(curated.sides["media"][row]),
-        json.loads(curated.sides["contents"][row]),
-    )
+    payload = BytesIO(curated.sides["media"][row])
+    parts = json.loads(curated.sides["contents"][row])
     return described_sample({name: payload.read(size) for name, size in parts[1]})
 
 

@@ -94,10 +94,8 @@ def select(ticket: Ticket) -> list[Ticket]:
                 )
             )
 
-    distinct, exports = (
-        {segment.key: segment for segment in every},
-        plan_exports(run.blend, every, splits),
-    )
+    distinct = {segment.key: segment for segment in every}
+    exports = plan_exports(run.blend, every, splits)
     shards = [shard_prefix(key, split) for key in distinct for split in SPLITS]
     receipts = [*map(receipt_key, distinct), *(export.receipt_key for export in exports)]
     claim(run.store, run.id, [*shards, *set(map(unit, receipts))])

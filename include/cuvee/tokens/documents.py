@@ -1,36 +1,17 @@
-"""Turns a batch of rows into documents: normalise, render, encode, cut and close."""
+"""Turns a batch of rows into documents: encode its draft, cut, close and mask."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_128_digest
 
-from cuvee.sources.conversations import Conversation, with_reasoning
 from cuvee.sources.rows import RowBatch
-from cuvee.sources.shapes import Row, content_of, holds_conversations
 from cuvee.spec.errors import TokenizerError
-from cuvee.spec.reasons import ROW_FAULTS, Changed, Dropped, RowError, as_row_error
+from cuvee.spec.reasons import Changed, Dropped, RowError
 from cuvee.spec.recipe import Recipe
+from cuvee.tokens.drafts import Curate, Draft, draft_of
 from cuvee.tokens.engine import GuardedEncoder
-from cuvee.tokens.masks import Span, trained_spans
-from cuvee.tokens.omissions import omissions
 from cuvee.tokens.tokenizer import Tokenizer
-
-# ModelOpt cuts text at this many characters for each token allowed, before encoding it.
-_CHARACTERS_PER_TOKEN = 8
-# A longer conversation cannot be short enough to be worth the memory of finding out.
-_ALWAYS_ENCODED = 2_000_000
-NO_HASH = bytes(16)
-_OWN_TEXT = ("content", "reasoning_content", "tool_calls")
-
-
-# Takes a row's number, content and columns. Returns the content to use, and how it was changed.
-Curate = Callable[[int, str | Conversation, Row], tuple[str | Conversation, set[str]]]
 
 
 @dataclass(frozen=True)
@@ -49,20 +30,6 @@ class Documents:
     """An entry for each id, shifted: it says whether the next id is trained."""
 
 
-@dataclass
-class _Draft:
-    """A batch on its way to the encoder. A dropped row's text is empty."""
-
-    texts: list[str]
-    hashes: list[bytes]
-    dropped: dict[int, RowError]
-    changed: defaultdict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
-    contents: dict[int, list[str]] = field(default_factory=dict)
-    """For each conversation, the text that came from its row and not from the template."""
-    spans: dict[int, list[Span]] = field(default_factory=dict)
-    """For each conversation, what is trained: in characters, and once it is encoded, in tokens."""
-
-
 def tokenize(
     batch: RowBatch,
     recipe: Recipe,
@@ -70,11 +37,8 @@ def tokenize(
     encoder: GuardedEncoder,
     curate: Curate | None = None,
 ) -> Documents:
-    draft = None if curate else _plain_draft(batch, recipe)
-    draft = draft or _mixed_draft(batch, recipe, tokenizer, curate)
-    is_chat = np.zeros(len(batch), np.bool_)
-    is_chat[list(draft.contents)] = True
-    _trim_texts(draft, recipe)
+    draft = draft_of(batch, recipe, tokenizer, curate)
+    is_chat = draft.is_chat
     ids, lengths = _encode(draft, is_chat, encoder)
     _count_special_tokens(draft, ids, lengths, is_chat, tokenizer)
 
@@ -102,7 +66,7 @@ def tokenize(
             hint = "set `append_eod: false` on text sources, or use another tokenizer"
             raise TokenizerError("the tokenizer has no EOS token to end documents with", hint)
         ids = np.insert(ids, np.cumsum(kept)[closed], tokenizer.snapshot.eod_id)
-    changed = {row: how for row, how in draft.changed.items() if how and row not in draft.dropped}
+    changed = draft.kept_changes
     lengths = kept + closed
     masks = _masks(draft, lengths, is_chat) if recipe.masks else None
     return Documents(ids, lengths, closed, is_chat, draft.hashes, draft.dropped, changed, masks)
@@ -110,13 +74,12 @@ def tokenize(
 
 def untokenized(batch: RowBatch, recipe: Recipe, curate: Curate | None) -> Documents:
     """For a blend without a tokenizer, whose rows are only normalised and curated."""
-    draft = _mixed_draft(batch, recipe, None, curate)
-    is_chat = np.isin(np.arange(len(batch)), list(draft.contents))
+    draft = draft_of(batch, recipe, None, curate)
+    is_chat = draft.is_chat
     for row, text in enumerate(draft.texts):
         if not (text or is_chat[row]):
             draft.dropped.setdefault(row, RowError(Dropped.EMPTY))
-    changed = {row: how for row, how in draft.changed.items() if how and row not in draft.dropped}
-    return without_tokens(is_chat, draft.hashes, draft.dropped, changed)
+    return without_tokens(is_chat, draft.hashes, draft.dropped, draft.kept_changes)
 
 
 def without_tokens(
@@ -130,96 +93,8 @@ def without_tokens(
     return Documents(ids, lengths, closed, conversations, hashes, dropped, changed)
 
 
-def _plain_draft(batch: RowBatch, recipe: Recipe) -> _Draft | None:
-    """The usual case, with no Python loop: every row is text."""
-    if holds_conversations(recipe):
-        return None
-    values = batch.column(recipe.content_field)
-    try:
-        hashes = list(map(xxh3_128_digest, map(str.encode, values)))
-    except (TypeError, UnicodeEncodeError):
-        return None
-    return None if batch.errors else _Draft(values, hashes, {})
-
-
-def _mixed_draft(
-    batch: RowBatch, recipe: Recipe, tokenizer: Tokenizer | None, curate: Curate | None
-) -> _Draft:
-    column, count = cache(batch.column), len(batch)
-    draft = _Draft([""] * count, [NO_HASH] * count, {})
-
-    def value(name: str) -> Any:
-        return column(name)[row]
-
-    for row in range(count):
-        try:
-            content = content_of(value, recipe)
-            # Reading a column may be what finds a row's fault, so this comes second.
-            if row in batch.errors:
-                continue
-            # Of the row as it was read, so that no step can move it across the holdout.
-            original = content.encode() if isinstance(content, str) else content.fingerprint()
-            draft.hashes[row] = xxh3_128_digest(original)
-            if curate:
-                content, draft.changed[row] = curate(row, content, value)
-            if row in batch.errors:
-                continue
-            if isinstance(content, str):
-                draft.texts[row] = content
-            elif tokenizer:
-                _add_conversation(draft, row, content, recipe, tokenizer)
-            else:
-                draft.contents[row] = []
-                has_reasoning = any(turn.get("reasoning_content") for turn in content.messages)
-                if has_reasoning and recipe.reasoning_content == "strip":
-                    draft.changed[row].add(Changed.REASONING_STRIPPED)
-        except ROW_FAULTS as error:
-            draft.dropped[row] = as_row_error(error)
-    draft.dropped |= batch.errors
-    return draft
-
-
-def _add_conversation(
-    draft: _Draft, row: int, conversation: Conversation, recipe: Recipe, tokenizer: Tokenizer
-) -> None:
-    mode = recipe.reasoning_content
-    _, habits = tokenizer.chat
-    messages = with_reasoning(conversation.messages, mode)
-    if recipe.masks:
-        text, turns = tokenizer.render_turns(messages, conversation.tools)
-        draft.spans[row] = trained_spans(
-            tokenizer.answer_form, conversation.messages, text, turns, recipe.masks.reasoning
-        )
-    else:
-        text = tokenizer.render(messages, conversation.tools)
-    longest = max(recipe.max_sequence_length * _CHARACTERS_PER_TOKEN, _ALWAYS_ENCODED)
-    if len(text) > longest and recipe.long_conversations == "drop":
-        raise RowError(Dropped.TOO_LONG, f"{len(text)} characters")
-    draft.texts[row] = text
-    own = (message.get(key) for message in messages for key in _OWN_TEXT)
-    draft.contents[row] = [str(piece) for piece in (*own, conversation.tools) if piece]
-    has_tools = conversation.tools is not None
-    if lost := omissions(conversation.messages, has_tools, text, habits, mode != "strip"):
-        draft.changed[row].update(lost)
-
-
-def _trim_texts(draft: _Draft, recipe: Recipe) -> None:
-    longest = recipe.max_sequence_length * _CHARACTERS_PER_TOKEN
-    if not recipe.strip_newlines and max(map(len, draft.texts), default=0) <= longest:
-        return
-    for row, text in enumerate(draft.texts):
-        is_text = row not in draft.contents
-        if len(text) > longest and (is_text or recipe.long_conversations == "cut"):
-            text = text[:longest]
-            draft.changed[row].add(Changed.TRUNCATED)
-        if is_text and recipe.strip_newlines and "\n" in text:
-            text = text.replace("\n", " ")
-            draft.changed[row].add(Changed.NEWLINES_STRIPPED)
-        draft.texts[row] = text
-
-
 def _encode(
-    draft: _Draft, is_chat: NDArray[np.bool_], encoder: GuardedEncoder
+    draft: Draft, is_chat: NDArray[np.bool_], encoder: GuardedEncoder
 ) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
     """Text gets the tokenizer's special tokens; a template has already written its own."""
     if len(draft.contents) + len(draft.dropped) == len(draft.texts):
@@ -233,7 +108,7 @@ def _encode(
 
 
 def _align_spans(
-    draft: _Draft,
+    draft: Draft,
     ids: NDArray[np.uint32],
     lengths: NDArray[np.int64],
     kept: NDArray[np.int64],
@@ -255,7 +130,7 @@ def _align_spans(
 
 
 def _masks(
-    draft: _Draft, lengths: NDArray[np.int64], is_chat: NDArray[np.bool_]
+    draft: Draft, lengths: NDArray[np.int64], is_chat: NDArray[np.bool_]
 ) -> NDArray[np.uint8]:
     """A text is trained in full."""
     masks, ends = np.repeat(~is_chat, lengths).view(np.uint8), np.cumsum(lengths)
@@ -268,7 +143,7 @@ def _masks(
 
 
 def _count_special_tokens(
-    draft: _Draft,
+    draft: Draft,
     ids: NDArray[np.uint32],
     lengths: NDArray[np.int64],
     is_chat: NDArray[np.bool_],

@@ -50,7 +50,7 @@ class Tokenizer:
 
     def render_turns(self, messages: Messages, tools: Messages | None) -> tuple[str, list[Turn]]:
         text, turns = _as_row_error(self.chat[0].render_turns, messages, tools)
-        text.encode()
+        text.encode()  # As above.
         return text, turns
 
 

@@ -1,6 +1,5 @@
 """A line of JSONL as ids and a shifted mask."""
 
-import json
 import logging
 import re
 from collections.abc import Iterator
@@ -22,7 +21,6 @@ from cuvee.tokens.documents import tokenize
 from cuvee.tokens.engine import GuardedEncoder
 from cuvee.tokens.snapshot import Snapshot
 from cuvee.tokens.tokenizer import Tokenizer
-from cuvee.train.rows import Lines
 
 log = logging.getLogger(__name__)
 
@@ -146,11 +144,8 @@ class Encoder:
         for name in options.truncation_field:
             for ids in (ids for own, ids in pieces if own == name):
                 cut = min(max(excess, 0), len(ids))
-                del ids[
-                    slice(cut)
-                    if options.truncation_method == "left"
-                    else slice(len(ids) - cut, None)
-                ]
+                start = 0 if options.truncation_method == "left" else len(ids) - cut
+                del ids[start : start + cut]
                 excess -= cut
         if excess > 0 or not pieces[-1][1]:
             reason = Dropped.TOO_LONG if is_cut else Dropped.EMPTY
@@ -186,54 +181,5 @@ class Encoder:
         if (self.options.add_bos and bos is None) or (self.options.add_eos and eos is None):
             message = "the tokenizer lacks the token that `add_bos` or `add_eos` asks for"
             raise TrainingError(message, "turn that off in `dataset_kwargs`")
-        return self._encode(bos or "")[-1:] * self.options.add_bos, [
-            eos or 0
-        ] * self.options.add_eos
-
-
-@dataclass(frozen=True)
-class Examples:
-    """A split's rows, encoded when they are asked for."""
-
-    lines: Lines
-    encode: Encoder
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def __getitem__(self, number: int) -> Example:
-        try:
-            return self.strictly(number)
-        except RowError as error:
-            # Its place stays, so that every rank's order does, but nothing of it is trained.
-            log.warning(
-                "%s is not trained on: %s %s", self.place(number), error.reason, error.detail
-            )
-            ids = np.full(2, self.encode.snapshot.eod_id or 0)
-            return Example(ids, np.zeros(2, np.uint8), {"dropped": error.reason})
-
-    def strictly(self, number: int) -> Example:
-        try:
-            row = json.loads(self.lines[number])
-            if isinstance(row, dict):
-                return self.encode(row)
-        except UnicodeError:
-            raise RowError(Dropped.INVALID_UNICODE) from None
-        except json.JSONDecodeError as error:
-            raise RowError(Dropped.INVALID_JSON, error.msg) from None
-        raise RowError(Dropped.INVALID_JSON, "not a JSON object")
-
-    def place(self, number: int) -> str:
-        return f"{self.lines.path}, offset {self.lines.starts[number]}"
-
-    def require_usable(self) -> None:
-        """Fail now if most of a spread of rows cannot be used."""
-        numbers, failures = range(0, len(self), max(len(self) // 32, 1)), []
-        for number in numbers:
-            try:
-                self.strictly(number)
-            except RowError as error:
-                failures.append(f"{self.place(number)}: {error.reason} {error.detail}".strip())
-        if 2 * len(failures) > len(numbers):
-            message = f"{len(failures)} of {len(numbers)} rows tried cannot be used; {failures[0]}"
-            raise TrainingError(message, "check `dataset_kwargs` and `seq_length` against the rows")
+        before = self._encode(bos or "")[-1:] if self.options.add_bos else []
+        return before, [eos or 0] if self.options.add_eos else []

@@ -1,6 +1,7 @@
 """Fine-tuning batches from JSONL or from packs."""
 
 from copy import deepcopy
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +18,8 @@ from cuvee.tokens.capture import snapshot_of
 from cuvee.tokens.snapshot import Snapshot
 from cuvee.train import release_options
 from cuvee.train.batches import packed_batch, padded_batch
-from cuvee.train.encoding import DatasetOptions, Encoder, Examples
+from cuvee.train.encoding import DatasetOptions, Encoder
+from cuvee.train.examples import Examples
 from cuvee.train.module import DataModule
 from cuvee.train.pack_files import Chosen, PackedSequenceSpecs, open_packs, pack_once, packs_digest
 from cuvee.train.progress import State
@@ -127,9 +129,12 @@ class FineTuningDataModule(DataModule):
         return Order(len(self.datasets["train"]), self.seed if self.shuffle else None, strided=True)
 
     def describe_order(self) -> State:
+        return {"data": digest(self._content, self.order().seed)}
+
+    @cached_property
+    def _content(self) -> str:
         samples = self.datasets["train"]
-        content = packs_digest(samples) if self.pack_size else samples.lines.content
-        return {"data": digest(content, self.order().seed)}
+        return packs_digest(samples) if self.pack_size else str(samples.lines.content)
 
     def collate(self, samples: list[Any]) -> dict[str, Any]:
         pad, options = self._encoder.snapshot.eod_id or 0, self._encoder.options

@@ -25,7 +25,7 @@ from cuvee.spec.reasons import RowError
 from cuvee.spec.shuffling import shuffled
 from cuvee.store.base import Sink
 from cuvee.store.local import LocalStore
-from cuvee.train.encoding import Examples
+from cuvee.train.examples import Examples
 
 log = logging.getLogger(__name__)
 Place = str | Path | list[str]

@@ -116,8 +116,8 @@ class PreTrainingDataModule(DataModule):
         self.follow_trainer(stage)
         # A trainer with other limits, such as a trial run's, needs other sizes.
         is_new_run = stage == "fit" and not self.consumed_samples
-        if not self.datasets or (is_new_run and self._sizes() != self._built_sizes):
-            self._build(self._sizes())
+        if (is_new_run or not self.datasets) and (sizes := self._sizes()) != self._built_sizes:
+            self._build(sizes)
 
     def describe_order(self) -> State:
         (_, weights), share = self._parts["train"]

@@ -1,6 +1,7 @@
 """Finds, before training starts, what would make Megatron's datasets fail, hang or mislead."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ class Prefix:
         start, end = (round(edge * len(self.lengths)) for edge in share)
         return int(self.lengths[start:end].sum(dtype=np.int64))
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return str(xxhash.xxh3_128_hexdigest(self.lengths.data))
 

@@ -80,10 +80,8 @@ def document(visit: VisitDep, at: PositionDep, token: Number = 0) -> Response:
 
 def _tokens(at: Position, shard: Shard, number: int, first: int) -> dict[str, Any]:
     reader, within = DocumentReader(at.release), slice(first, first + TOKENS_A_PAGE)
-    ids, trained = (
-        reader.ids(shard, number, within),
-        reader.trained(at.source, shard, number, within),
-    )
+    ids = reader.ids(shard, number, within)
+    trained = reader.trained(at.source, shard, number, within)
     tokens = zip(ids, reader.pieces(ids), trained or [False] * len(ids), strict=True)
     return {
         "tokens": list(tokens),

@@ -19,11 +19,12 @@ class _LazyApp:
         await app(scope, receive, send)
 
 
-def _icon(colour: str) -> str:
+def _icon() -> str:
+    """In one grey that shows on the light, the dark and the selected background."""
     glass = "M7 3h10l1 6a6 6 0 0 1-12 0zM12 15v6M8 21h8M6.3 8h11.4"
     svg = (
         '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke-width="2" '
-        f'stroke="{colour}" stroke-linecap="round"><path d="{glass}"/></svg>'
+        f'stroke="#8296b5" stroke-linecap="round"><path d="{glass}"/></svg>'
     )
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
 
@@ -35,8 +36,7 @@ def _view(name: str, destination: str, path: str) -> dict[str, Any]:
         "destination": destination,
         "url_route": name.lower(),
         "nav_top_level": True,
-        # One grey that shows on the light, the dark and the selected background.
-        "icon": _icon("#8296b5"),
+        "icon": _icon(),
     }
 
 

@@ -142,6 +142,8 @@ def _environment(
         "SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": 120,
         "SCHEDULER__USE_JOB_SCHEDULE": schedules,
     }
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    direct = ",".join(filter(None, ["127.0.0.1", direct]))
     return inherited | {
         **{f"AIRFLOW__{name}": str(value) for name, value in settings.items()},
         **({"CUVEE_STORE": store} if store else {}),
@@ -149,13 +151,9 @@ def _environment(
         "AIRFLOW_CONFIG": str(server.home / "airflow.cfg"),
         "CUVEE_BLENDS": str(blends),
         "CUVEE_HUB_POOL": _HUB_POOL,
-        "NO_PROXY": ",".join(filter(None, ["127.0.0.1", _no_proxy()])),
-        "no_proxy": ",".join(filter(None, ["127.0.0.1", _no_proxy()])),
+        "NO_PROXY": direct,
+        "no_proxy": direct,
     }
-
-
-def _no_proxy() -> str:
-    return os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
 
 
 def _free_port(port: int) -> int:

@@ -128,10 +128,8 @@ def _read(run: Run, window: _Window, advance: Advance) -> dict[str, list[tuple[i
             before += int(kept.sum())
             rows = slice(*starts.searchsorted([start, end]).tolist())
             lengths, splits = stretch.lengths[rows], stretch.splits[rows]
-            ids, masks = (
-                stretch.per_token("bin", dtype, rows),
-                stretch.per_token("mask", MASK, rows),
-            )
+            ids = stretch.per_token("bin", dtype, rows)
+            masks = stretch.per_token("mask", MASK, rows)
             for code in np.unique(splits[splits >= 0]):
                 own = slice(None) if (splits == code).all() else np.repeat(splits == code, lengths)
                 sequences = Sequences(ids[own], masks[own], lengths[splits == code])

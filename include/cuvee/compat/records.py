@@ -1,0 +1,79 @@
+"""Writes a loose pair, with a record that says whether it is still right."""
+
+import logging
+
+from msgspec import Struct
+
+from cuvee.spec.findings import Rejected
+from cuvee.spec.identity import digest
+from cuvee.spec.manifest import Rows
+from cuvee.steps.assemble import write_pair
+from cuvee.steps.run import Run
+from cuvee.steps.segments import Segment
+from cuvee.steps.tally import Tally
+from cuvee.steps.tickets import Advance
+from cuvee.store.base import readable_json
+from cuvee.store.local import LocalStore
+
+log = logging.getLogger(__name__)
+
+
+class Output(Struct, frozen=True):
+    """What was written, and from what."""
+
+    made_from: str
+    name: str
+    documents: int
+    tokens: int
+    bin_blake3: str
+    stamps: list[str]
+    commit: str | None
+    rows: Rows
+    rejected: list[Rejected]
+
+
+def write_output(
+    run: Run, segment: Segment, tally: Tally, target: LocalStore, name: str, advance: Advance
+) -> None:
+    if target.stat(f"{name}.bin"):
+        log.info("replacing %s", target.uri(name))
+    checksum = write_pair(run, segment, target, name, advance)
+    commit = run.resolved.lock.sources[segment.source].commit
+    made_from = _made_from(run, segment.source)
+    output = Output(
+        made_from,
+        name,
+        tally.documents,
+        tally.tokens,
+        checksum,
+        _stamps(target, name),
+        commit,
+        tally.rows,
+        tally.rejected,
+    )
+    target.put(_record_key(name), readable_json(output))
+
+
+def read_output(target: LocalStore, name: str) -> Output:
+    return target.load(_record_key(name), Output)
+
+
+def unchanged_output(run: Run, source: int, target: LocalStore, name: str) -> Output | None:
+    output = target.cached(_record_key(name), Output)
+    expected = (_made_from(run, source), _stamps(target, name))
+    return output if output and (output.made_from, output.stamps) == expected else None
+
+
+def _made_from(run: Run, source: int) -> str:
+    blend, listing = run.blend, run.resolved.lock.sources[source].listing
+    spec = blend.sources[source]
+    limits = (spec.max_samples, spec.files_at_once, blend.seed, blend.quality.max_bad_fraction)
+    return digest(listing, run.recipe(source).identity, limits)
+
+
+def _stamps(target: LocalStore, name: str) -> list[str]:
+    return [stat.stamp for kind in ("bin", "idx") if (stat := target.stat(f"{name}.{kind}"))]
+
+
+def _record_key(name: str) -> str:
+    return f".cuvee/{name}.json"

@@ -1,0 +1,36 @@
+"""What a drop-in has in place of a blend file and a store."""
+
+import fcntl
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from cuvee.spec.blend import Blend
+from cuvee.spec.loading import BlendFile, store_uri, validated
+from cuvee.store.local import LocalStore
+
+
+@contextmanager
+def scratch_store(output_dir: Path) -> Iterator[str]:
+    """CUVEE_STORE, or else a cache that outlives a failure and goes with the last success."""
+    folder = output_dir.absolute() / ".cuvee"
+    with LocalStore(str(folder)).explained(""):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / "lock").open("a+")
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        yield store_uri(fallback=str(folder / "cache"))
+        # Another command may be writing to the same folder.
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder / "cache", ignore_errors=True)
+
+
+def in_memory_blend(given: dict[str, Any]) -> BlendFile:
+    blend = validated(Blend, given, "the arguments")
+    # Relative paths start here, and no lock can lie at such a name.
+    return BlendFile(blend, Path.cwd() / f".{uuid.uuid4().hex}.yaml", json.dumps(given, indent=2))
