@@ -103,7 +103,11 @@ def up(
     port: Annotated[int, Option(min=0, max=65535, help="The port, on 127.0.0.1.")] = 8080,
     home: Annotated[Path, Option(help="Where Airflow keeps its state.")] = Path(".cuvee"),
     blends: Annotated[
-        Path | None, Option(help="The folder of blends. Default: include/blends, or else here.")
+        Path | None,
+        Option(
+            envvar="CUVEE_BLENDS",
+            help="A folder of blends, or one file. Default: include/blends, or else here.",
+        ),
     ] = None,
     store: StoreUri = None,
 ) -> None:
