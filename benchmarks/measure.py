@@ -1,6 +1,7 @@
 """Times whole commands, workers and all, and takes start-up out of the result."""
 
 import os
+import resource
 import statistics
 import subprocess
 import time
@@ -67,7 +68,10 @@ def measure(command: Command, log: Path, stdin: bytes = b"", **environment: str)
     if process.returncode:
         raise SystemExit(f"{command} failed:\n{log.read_text()[-3000:]}")
     cpu = max(usage.ru_utime + usage.ru_stime, sum(seconds.values()))
-    return Cost(time.monotonic() - started, cpu, max(usage.ru_maxrss / 1024, peak / 2**20))
+    # A child starts with its parent's peak, so only a higher one is its own.
+    if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+        peak = max(peak, usage.ru_maxrss * 1024)
+    return Cost(time.monotonic() - started, cpu, peak / 2**20)
 
 
 def median(costs: Iterable[Cost]) -> Cost:
