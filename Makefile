@@ -29,6 +29,7 @@ demo: $(INSTALLED)
 	$(BIN)/cuvee run demo/demo.yaml
 
 up: | .env
+	@docker compose version >/dev/null 2>&1 || { echo "This needs Docker with its Compose plugin."; exit 1; }
 	docker compose up --build --detach --wait
 
 .env:

@@ -117,6 +117,7 @@ def up(
 
     from cuvee.runners.airflow.discovery import find_blends
     from cuvee.runners.airflow.embedded import USER, embedded_airflow, require_airflow
+    from cuvee.spec.errors import some_of
     from cuvee.spec.loading import absolute
 
     require_airflow()
@@ -127,7 +128,8 @@ def up(
     if not blends.exists():
         raise found.errors[0]
     warn(error.message for error in found.errors)
-    note(f"starting Airflow with {len(found.blends)} blends from {blends.absolute()}")
+    names = some_of([file.blend.name for file in found.blends] or ["no blend"])
+    note(f"starting Airflow with {names}, from {blends.absolute()}")
     with (
         suppress(KeyboardInterrupt),
         embedded_airflow(home, blends, port, store and absolute(store)) as server,

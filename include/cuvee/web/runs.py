@@ -42,13 +42,16 @@ def is_paused(blend: str) -> bool | None:
 
 
 def recent_runs(blend: str, count: int, run: str | None = None) -> list[RunState]:
-    query = select(DagRun).where(DagRun.dag_id == dag_id(blend)).order_by(DagRun.run_after.desc())
+    query = select(DagRun).where(DagRun.dag_id == dag_id(blend)).order_by(DagRun.id.desc())
     with create_session() as session:
         found = session.scalars((query.where(DagRun.run_id == run) if run else query).limit(count))
-        return [
-            RunState(one.run_id, str(one.state), one.run_after, (one.conf or {}).get("label") or "")
-            for one in found
-        ]
+        return [_state(one) for one in found]
+
+
+def _state(run: DagRun) -> RunState:
+    # A scheduled run may be dated days before it began.
+    started, label = run.start_date or run.run_after, (run.conf or {}).get("label")
+    return RunState(run.run_id, str(run.state), started, label or "")
 
 
 def run_details(blend: str, run: RunState) -> RunDetails:

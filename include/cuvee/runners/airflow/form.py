@@ -12,7 +12,7 @@ from cuvee.spec.loading import BlendFile
 from cuvee.steps.tickets import Request
 
 LONGEST_LABEL = 80
-_EXPERIMENT = "Experiment (published, but `latest` stays where it is)"
+_EXPERIMENT = "Experiment (published, but not made the latest)"
 
 
 def fields(blend: Blend) -> dict[str, Param]:
