@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from cuvee.spec.errors import SourceError
 from tests.support.data import parquet, table, turn
 from tests.support.project import reference
 
@@ -171,3 +172,13 @@ def test_text_that_looks_like_json_stays_text(project):
     assert project.build_file(
         [{"prompt": "a", "response": "b"}], content_field="prompt"
     ).texts() == ["a"]
+
+
+@pytest.mark.parametrize("key", ["reasoning", "system", "tools"])
+def test_a_mapped_column_that_no_row_has_is_an_error(project, key):
+    value = TOOLS if key == "tools" else "Be brief."
+    rows = [{"q": "When?", "a": "Six.", "extra": value}, {"q": "Where?", "a": "Here."}]
+    built = project.build_file(rows, content_field="q", columns={"response": "a", key: "extra"})
+    assert built.rows["changed"] == {f"null_{key}": 1}
+    with pytest.raises(SourceError, match="has no `extar` in any kept row"):
+        project.build_file(rows, content_field="q", columns={"response": "a", key: "extar"})

@@ -68,5 +68,5 @@ def repeated_column(origin: str, column: str) -> SourceError:
 def missing_column(origin: str, options: ReadOptions, names: list[str]) -> SourceError:
     wanted = options.columns[0]
     message = f"{origin} has no column `{wanted}`; it has {some_of(names, 30)}"
-    key = "fields" if options.accessors else "content_field"
-    return SourceError(message, f"set `{key}`; " + suggest(wanted, names, "columns"))
+    key = "`fields`" if options.accessors else "`content_field` (or `--json_keys`)"
+    return SourceError(message, f"set {key}; " + suggest(wanted, names, "columns"))

@@ -36,6 +36,17 @@ class Changed(StrEnum):
     CONTENT_OMITTED = "content_omitted"
     TOOL_CALLS_OMITTED = "tool_calls_omitted"
     TOOLS_OMITTED = "tools_omitted"
+    NULL_REASONING = "null_reasoning"
+    NULL_SYSTEM = "null_system"
+    NULL_TOOLS = "null_tools"
+
+
+# The keys of `columns` that a row can do without, so that only a count shows a misspelt one.
+NULL_COLUMNS = {
+    "reasoning": Changed.NULL_REASONING,
+    "system": Changed.NULL_SYSTEM,
+    "tools": Changed.NULL_TOOLS,
+}
 
 
 # Rows that were understood and found wanting do not count against `max_bad_fraction`.

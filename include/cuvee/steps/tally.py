@@ -14,7 +14,7 @@ from cuvee.sources.cuts import Part
 from cuvee.spec.errors import SourceError, some_of
 from cuvee.spec.findings import Rejected
 from cuvee.spec.manifest import Rows
-from cuvee.spec.reasons import Dropped
+from cuvee.spec.reasons import NULL_COLUMNS, Dropped
 from cuvee.steps.file_tally import FileTally
 from cuvee.steps.parts import EXAMPLES_PER_REASON, Example
 from cuvee.steps.run import Run
@@ -50,13 +50,7 @@ class Tally:
 def require_documents(run: Run, source: int, tally: Tally) -> None:
     if not tally.documents:
         raise _nothing_to_train_on(run, source, tally)
-    records, samples = run.recipe(source).records, run.recipe(source).samples
-    asked = [(column, "jsonl") for column in records.columns] if records else []
-    asked += [(column, "metadata") for column in samples.metadata] if samples else []
-    for column, key in asked:
-        if column != "tools" and tally.changed[null_label(column, key)] == tally.kept:
-            message = f"source `{run.blend.sources[source].name}` has no `{column}` in any kept row"
-            raise SourceError(message, f"correct the columns that `{key}` asks for")
+    _require_named_columns(run, source, tally)
     # Where each file is one document, a bad file is a bad row like any other.
     if tally.read > 2 * len(tally.files.blocks_read) and (found := tally.files.first_unreadable()):
         part, example = found
@@ -65,6 +59,21 @@ def require_documents(run: Run, source: int, tally: Tally) -> None:
             f"{example.reason} {example.detail}".strip(),
             "fetch the file again, or leave it out of the source",
         )
+
+
+def _require_named_columns(run: Run, source: int, tally: Tally) -> None:
+    """A column that is null in every row is most likely misspelt."""
+    recipe = run.recipe(source)
+    copied = {
+        "jsonl": set(recipe.records.columns if recipe.records else ()) - {"tools"},
+        "metadata": set(recipe.samples.metadata if recipe.samples else ()),
+    }
+    asked = [(name, key, null_label(name, key)) for key in copied for name in sorted(copied[key])]
+    asked += [(name, "columns", NULL_COLUMNS.get(key, "")) for key, name in recipe.columns]
+    for name, key, label in asked:
+        if tally.changed[label] == tally.kept:
+            message = f"source `{run.blend.sources[source].name}` has no `{name}` in any kept row"
+            raise SourceError(message, f"correct that name in `{key}`, or leave it out")
 
 
 def keep_examples(
@@ -123,7 +132,7 @@ def _nothing_to_train_on(run: Run, source: int, tally: Tally) -> SourceError:
         hint = "map the sample's `fields` to the columns, or the tar's parts, that hold them"
     elif reason == Dropped.MISSING_FIELD:
         problem = f"has no usable row with the column `{spec.content_field}` ({counts})"
-        hint = "set `content_field` to the column that holds the text or conversation"
+        hint = "set `content_field` (or `--json_keys`) to the column that holds the content"
     return SourceError(f"{subject} {problem}; {example.place}: {example.detail or reason}", hint)
 
 
