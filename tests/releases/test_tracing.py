@@ -66,7 +66,7 @@ def test_a_text_or_a_row_leads_to_the_releases_that_hold_it(project, built, cuve
     assert built.texts(0, match["split"])[match["document"]] == kept
     dropped = cuvee("trace", "--file", "a.jsonl", "--offset", 0)
     assert "dropped: empty" in dropped
-    assert "0 of the 2 releases" in dropped
+    assert "found in 0 of 2 releases" in dropped
 
 
 def test_a_conversation_is_found_by_its_messages_or_as_rendered(built, cuvee):
@@ -81,10 +81,9 @@ def test_a_conversation_is_found_by_its_messages_or_as_rendered(built, cuvee):
 
 def test_a_search_by_line_says_when_lines_are_unknown(project, cuvee):
     project.build_file(text_rows(900), max_samples=500)
-    assert (
-        "search by `--offset`"
-        in cuvee("trace", "--file", "data.jsonl", "--line", 3, "--json")["warnings"][0]
-    )
+    done = project.cuvee("trace", "--file", "data.jsonl", "--line", 3, status=1)
+    assert done.stdout == "found in 0 of 1 release; 1 could not be searched in full\n"
+    assert "search by `--offset`" in done.stderr
     assert (
         "no release has a file"
         in cuvee("trace", "--file", "x", "--line", 3, "--json")["warnings"][0]

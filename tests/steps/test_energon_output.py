@@ -90,6 +90,8 @@ def test_a_text_sample_is_a_text_like_any_other(project):
         1,
     )
     assert found.warnings == ["the captions of source `photos` cannot be searched"]
+    missed = find_text([latest_release(built.store, "mix")], "a caption")
+    assert (found.unsure, missed.unsure) == ([], [f"mix@{built.result.release}"])
 
 
 def test_text_gets_shards_too_when_there_is_a_tokenizer(project):

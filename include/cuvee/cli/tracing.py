@@ -10,6 +10,7 @@ from typer import Argument, BadParameter, Option
 
 from cuvee.cli.context import opened, opened_store
 from cuvee.cli.options import AsJson, StoreUri
+from cuvee.spec.units import counted
 from cuvee.terminal.output import say, say_json, say_table, warn
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def trace(
     """Find a document's source row, or the releases that hold it."""
     from cuvee.releases import finding
     from cuvee.releases.history import releases_of
+    from cuvee.spec.errors import StoreError, some_of
 
     if sum(given is not None for given in (document, token, text, text_file, file)) != 1:
         raise BadParameter("give one of --document, --token, --text, --text-file and --file")
@@ -62,6 +64,9 @@ def trace(
         found = finding.find_row(releases, file, "line" if line else "offset", line or offset or 0)
     warn(found.warnings)
     (say_json if as_json else _say_found)(found)
+    if line and found.unsure:
+        hint = f"search by `--offset`; in plain JSONL, `head -n {line - 1} FILE | wc -c` gives it"
+        raise StoreError(f"cannot tell whether that line is in {some_of(found.unsure)}", hint)
 
 
 def _forward(
@@ -138,7 +143,8 @@ def _say_found(found: Found) -> None:
     ]
     if rows:
         say_table(("release", "source", "row", "as"), rows, left=4)
-    say(f"{len(found.releases):,} of the {found.searched:,} releases searched hold it")
+    doubt = f"; {len(found.unsure):,} could not be searched in full" if found.unsure else ""
+    say(f"found in {len(found.releases):,} of {counted(found.searched, 'release')}{doubt}")
 
 
 def _what_it_matched(first: dict[str, Any] | None) -> str:

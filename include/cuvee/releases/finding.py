@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
 from cuvee.formats import arrow
@@ -24,6 +25,8 @@ class Found(Struct, frozen=True):
     matches: list[Trace]
     searched: int
     warnings: list[str]
+    unsure: list[str] = []
+    """Releases that may hold it where the search cannot see."""
 
 
 def find_text(releases: list[Release], text: str) -> Found:
@@ -55,14 +58,15 @@ def find_text(releases: list[Release], text: str) -> Found:
 
     media = {s.name for one in releases for s in one.manifest.sources if s.recipe.has_media}
     warnings = [f"the captions of source `{name}` cannot be searched" for name in sorted(media)]
-    return _search(
-        releases, lambda release, source: not source.recipe.has_media, matching, warnings
-    )
+    found = _search(releases, lambda _, source: not source.recipe.has_media, matching, warnings)
+    blind = [r.reference for r in releases if any(s.recipe.has_media for s in r.manifest.sources)]
+    return _with_unsure(found, blind)
 
 
 def find_row(releases: list[Release], file: str, column: str, value: int) -> Found:
     """A row by its file, and by its `line` or `offset` there."""
     warnings: list[str] = []
+    blind: list[str] = []
     seen_file = False
 
     def is_file(name: str) -> bool:
@@ -80,9 +84,10 @@ def find_row(releases: list[Release], file: str, column: str, value: int) -> Fou
         in_file = np.isin(codes, [code for code, name in enumerate(names) if is_file(name)])
         values = arrow.numbers(group.rows, column)
         if column == "line" and (values[in_file] == 0).any():
+            blind.append(group.release.reference)
             warnings.append(
                 f"{group.release.reference} does not know the lines of {file} in source "
-                f"`{group.source.name}`; search by `--offset`"
+                f"`{group.source.name}`"
             )
         rows: list[int] = np.flatnonzero(in_file & (values == value)).tolist()
         return rows
@@ -90,7 +95,11 @@ def find_row(releases: list[Release], file: str, column: str, value: int) -> Fou
     found = _search(releases, has_file, matching, warnings)
     if not seen_file:
         found.warnings.append(f"no release has a file named {file}")
-    return found
+    return _with_unsure(found, blind)
+
+
+def _with_unsure(found: Found, blind: list[str]) -> Found:
+    return replace(found, unsure=[one for one in dict.fromkeys(blind) if one not in found.releases])
 
 
 def _search(

@@ -34,6 +34,10 @@ def _quantity(value: object, units: dict[str, int]) -> Decimal | None:
     return Decimal(found[1]) * units[found[2]] if found and found[2] in units else None
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def format_count(count: float) -> str:
     return _scaled(count, ("", "K", "M", "B", "T"))
 
