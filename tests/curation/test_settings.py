@@ -17,7 +17,7 @@ from cuvee.steps.checking import check_blend
 from cuvee.steps.locking import write_lock
 from cuvee.store import open_store
 from tests.support.curating import LANGUAGE_MODEL
-from tests.support.data import jsonl, text_rows
+from tests.support.data import chat_rows, jsonl, text_rows
 
 ROWS = text_rows(30)
 ENGLISH = [{"text": "The ferry leaves the harbour at six in the morning."}]
@@ -135,11 +135,24 @@ def test_a_teams_own_step(project, install_plugin):
 
     install_plugin('version = "1"', 'version = "2"')
     assert project.build().result.parts.built == 1
-    install_plugin('"1"\n    columns = ("stars",)', '"3"')
+    install_plugin('columns = ("stars",)', 'version = "3"')
     with pytest.raises(CuveeError, match="`stars` is not among its `columns`"):
         project.build()
     with pytest.raises(CuveeError, match="unexpected keyword argument 'min_star'"):
         check_blend(project.blend("data.jsonl", curation=[{"popular": {"min_star": 5}}]))
+
+
+@pytest.mark.parametrize("change", ['sample.text = "x"', 'sample.messages[0]["content"] = "x"'])
+def test_a_step_changes_a_row_only_by_rewriting(project, install_plugin, change):
+    install_plugin("        sample.rewrite(", f"        {change}\n        sample.rewrite(")
+    with pytest.raises(CuveeError, match="is read-only; change a row with"):
+        project.build_file(chat_rows(2), content_field="messages", curation=["popular"])
+
+
+def test_the_manuals_step_reads_csv_too(project, install_plugin):
+    install_plugin()
+    built = project.build_file("text,stars\none,12\ntwo,9\n", "data.csv", curation=["popular"])
+    assert built.texts() == ["one"]
 
 
 def test_inspect_shows_the_funnel_and_preview_each_reason(project):

@@ -1,6 +1,7 @@
 """A team's own steps, found by entry point."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from copy import deepcopy
 from typing import Any
 
 from cuvee.curation.sample import Sample
@@ -34,26 +35,48 @@ def plugin_step(
     declared = getattr(step, "columns", ())
 
     def check(sample: Sample) -> str | None:
-        column = sample.column
-
-        def declared_column(wanted: str) -> Any:
-            # An undeclared column is never read from the file, and would pass for null.
-            if wanted not in declared:
-                raise LookupError(f"`{wanted}` is not among its `columns`")
-            return column(wanted)
-
-        sample.column = declared_column
+        view = _View(sample, declared)
         try:
-            verdict = step(sample)
+            verdict = step(view)
             if not isinstance(verdict, str | None):
                 raise TypeError(f"it returned {verdict!r}, and not a reason or None")
+            view.require_untouched()
         except (RowError, CuveeError, MemoryError):
             raise
         except Exception as error:
             message = f"step `{name}` failed: {type(error).__name__}: {error}"
             raise BlendError(message, "correct the step, and change its `version`") from None
-        finally:
-            sample.column = column
         return verdict
 
     return check
+
+
+class _View:
+    """A sample that only `rewrite` can change. Any other change would be lost, or go uncounted."""
+
+    def __init__(self, sample: Sample, declared: Collection[str]) -> None:
+        vars(self).update(_sample=sample, _declared=declared, _lent={})
+
+    def column(self, name: str) -> Any:
+        # An undeclared column is never read from the file, and would pass for null.
+        if name not in self._declared:
+            raise LookupError(f"`{name}` is not among its `columns`")
+        return self._sample.column(name)
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._sample, name)
+        if name in ("messages", "tools") and id(value) not in self._lent:
+            self._lent[id(value)] = (name, value, deepcopy(value))
+        return value
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise _read_only(name)
+
+    def require_untouched(self) -> None:
+        for name, value, before in self._lent.values():
+            if value != before:
+                raise _read_only(name)
+
+
+def _read_only(name: str) -> AttributeError:
+    return AttributeError(f"`sample.{name}` is read-only; change a row with `sample.rewrite`")
