@@ -1,8 +1,9 @@
+import shlex
 import shutil
 
 import pytest
 
-from cuvee.spec.errors import BlendError, NewerFormatError, SourceError, TokenizerError
+from cuvee.spec.errors import BlendError, CuveeError, NewerFormatError, SourceError, TokenizerError
 from cuvee.spec.loading import load_blend
 from cuvee.steps.locking import check_lock, write_lock
 from cuvee.store import open_store
@@ -136,6 +137,32 @@ def test_a_releases_own_two_files_reproduce_it(project, hub):
     project.write("copy/blend.lock", built.file("blend.lock"))
     project.path = project.write("copy/config.yaml", built.file("config.yaml"))
     assert project.build("empty", locked=True).identity() == built.identity()
+
+    # Beside a blend.yaml, that name is taken.
+    project.write("copy/blend.yaml", "")
+    with pytest.raises(BlendError, match=r"copy its blend\.lock to that name"):
+        project.build("other", locked=True)
+    project.write("copy/config.lock", built.file("blend.lock"))
+    assert project.build("other", locked=True).identity() == built.identity()
+
+
+@pytest.mark.parametrize("changed", ["data.jsonl", "quiz.jsonl", "chat.jinja"])
+def test_the_hint_runs_as_written_and_moves_only_that_pin(project, changed):
+    files = {"data.jsonl": text_rows(5), "quiz.jsonl": text_rows(1, seed=1), "chat.jinja": "a"}
+    for name, content in files.items():
+        project.write(name, content)
+    step = {"decontaminate": {"path": "quiz.jsonl", "field": "text"}}
+    project.blend("data.jsonl", curation=[step], chat_template="chat.jinja")
+    lock(project)
+    project.write(changed, files[changed] * 2)
+    with pytest.raises(CuveeError) as caught:
+        project.build()
+    _, _, blend, flag, name = shlex.split(caught.value.hint.split("`")[1])
+    assert (blend, flag) == (str(project.path), "--upgrade")
+    for other in {"data", "decontaminate", "tokenizer"} - {name}:
+        with pytest.raises(CuveeError, match="the lock pins"):
+            lock(project, [other])
+    assert len(lock(project, [name]).changes) == 1
 
 
 def test_sources_at_one_location_are_upgraded_together(project):

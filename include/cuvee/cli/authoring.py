@@ -43,7 +43,8 @@ def check(blend: BlendPath, as_json: AsJson = False) -> None:
 def lock(
     blend: BlendPath,
     sources: Annotated[
-        list[str] | None, Argument(metavar="[SOURCE]...", help="With --upgrade: only these.")
+        list[str] | None,
+        Argument(metavar="[NAME]...", help="With --upgrade: these sources, steps or `tokenizer`."),
     ] = None,
     check: Annotated[bool, Option("--check", help="Write nothing; fail if it is stale.")] = False,
     upgrade: Annotated[bool, Option("--upgrade", help="Move pins to the newest.")] = False,
@@ -56,7 +57,7 @@ def lock(
     from cuvee.store import open_store
 
     if (check and upgrade) or (sources and not upgrade):
-        raise BadParameter("use either `--check` or `--upgrade [SOURCE]`")
+        raise BadParameter("use either `--check` or `--upgrade [NAME]`")
     if sources and not blend.is_file() and Path(sources[-1]).is_file():
         # `cuvee lock --upgrade SOURCE BLEND`
         blend, sources = Path(sources[-1]), [str(blend), *sources[:-1]]
@@ -103,7 +104,7 @@ def plan(
             format_count(source.estimated_tokens),
             f"{source.requested_share:.1%}",
             f"{source.share:.1%}",
-            f"{source.epochs:.2f}" if source.epochs else "no data",
+            f"{source.epochs:.2f}" if source.epochs else "unknown",
         )
         for source in sources
     ]

@@ -16,7 +16,7 @@ from cuvee.spec.errors import BlendError, SourceError, about
 from cuvee.spec.identity import digest
 from cuvee.spec.listing import listing_digest
 from cuvee.spec.loading import BlendFile
-from cuvee.spec.lock import Lock, StepPin
+from cuvee.spec.lock import Lock, StepPin, lock_command
 from cuvee.spec.place import name_from_location
 from cuvee.spec.recipe import ALGORITHM, REASONING_COLUMN, PinnedStep
 from cuvee.store import Store
@@ -33,8 +33,9 @@ def pin_steps(
         with about(_subject(step)):
             pinned[repr(step)], pin = _pin(store, file, step, obeyed)
         if obeyed and pin and pin.content != obeyed.content:
-            hint = "restore it, or accept the change with `cuvee lock --upgrade`"
-            raise SourceError(f"{_subject(step)} is not what the lock pins", hint)
+            hint = f"restore it, or accept the change with `{lock_command(file.path, pin.name)}`"
+            change = f"it was {obeyed.content[:12]}, and is {pin.content[:12]}"
+            raise SourceError(f"{_subject(step)} is not what the lock pins: {change}", hint)
         pins += [pin] if pin and pin not in pins else []
     lists = map(file.blend.steps_of, file.blend.sources)
     return pins, [tuple(pinned[repr(step)] for step in steps) for steps in lists]
@@ -71,6 +72,8 @@ def _location(step: Step) -> dict[str, Any] | None:
 
 
 def _subject(step: Step) -> str:
+    if step.plugin:
+        return f"step `{step.plugin.name}`"
     places = (_location(step) or {}).values()
     named = next((", ".join(one) if isinstance(one, list) else one for one in places), "")
     return f"step `{step.kind}` ({named})"

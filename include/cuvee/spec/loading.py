@@ -62,8 +62,8 @@ def load_blend(path: str | Path) -> BlendFile:
 
 
 def _default_name(path: Path) -> str:
-    beside = lock_path(path)
-    if beside.stem != path.stem and (lock := read_lock(beside)) and lock.blend:
+    # A release's copy of a blend no longer has the file's name.
+    if path.name == "config.yaml" and (lock := read_lock(lock_path(path))) and lock.blend:
         return lock.blend
     return path.stem if NAME.fullmatch(path.stem) else slug(path.stem)
 

@@ -1,5 +1,6 @@
 """The lock: what a blend's loose names stood for when it was resolved."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,11 @@ class StepPin(Struct, frozen=True, omit_defaults=True, kw_only=True):
     content: str
     """A model's SHA-256, the digest of an evaluation set's files, or a plugin's version."""
 
+    @property
+    def name(self) -> str:
+        """What the blend calls the step."""
+        return str(self.location["name"]) if self.step == "plugin" else self.step
+
 
 class Lock(Struct, frozen=True, omit_defaults=True):
     format: int
@@ -62,6 +68,11 @@ def lock_path(blend: Path) -> Path:
     is_from_release = blend.name == "config.yaml" and not any(blend.parent.glob("blend.y*ml"))
     released = blend.with_name("blend.lock")
     return released if is_from_release and released.exists() and not own.exists() else own
+
+
+def lock_command(blend: Path, upgrade: str = "") -> str:
+    """For a hint, which should run as it is written."""
+    return shlex.join(["cuvee", "lock", str(blend), *(["--upgrade", upgrade] if upgrade else [])])
 
 
 def read_lock(path: Path) -> Lock | None:

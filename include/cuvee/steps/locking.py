@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cuvee.spec.errors import BlendError, some_of, suggest
 from cuvee.spec.listing import listed
 from cuvee.spec.loading import BlendFile
-from cuvee.spec.lock import Lock, lock_path, lock_text, read_lock
+from cuvee.spec.lock import Lock, lock_command, lock_path, lock_text, read_lock
 from cuvee.steps.pins import not_covered, pin_blend
 from cuvee.store import Store, keys, open_store
 
@@ -22,11 +23,9 @@ class Locked(Struct, frozen=True):
 
 def write_lock(store: Store, file: BlendFile, upgrade: Sequence[str] | None = None) -> Locked:
     """Existing pins stay, except those named in `upgrade`. An empty `upgrade` means all."""
-    path, names = lock_path(file.path), [source.name for source in file.blend.sources]
-    for name in set(upgrade or ()) - set(names):
-        raise BlendError(f"the blend has no source `{name}`", suggest(name, names, "sources"))
+    path = lock_path(file.path)
     old = read_lock(path)
-    obeyed = None if upgrade is not None and not upgrade else old
+    obeyed = old if upgrade is None else _without(file, old, upgrade)
     pinned = pin_blend(store, file, obeyed, upgrade or ())
     # With the listing at hand, a later error can name the file that changed.
     for pin, files in zip(pinned.lock.sources, pinned.files, strict=True):
@@ -35,6 +34,20 @@ def write_lock(store: Store, file: BlendFile, upgrade: Sequence[str] | None = No
     if new != old:
         open_store(str(path.parent)).put(path.name, lock_text(new).encode())
     return Locked(str(path), _changes(old, new), new, pinned.warnings)
+
+
+def _without(file: BlendFile, lock: Lock | None, names: Sequence[str]) -> Lock | None:
+    """Sources keep their pins here, because `pin_blend` moves those that share a location."""
+    sources = [source.name for source in file.blend.sources]
+    known = [*sources, "tokenizer", *(pin.name for pin in (lock.curation if lock else ()))]
+    for name in set(names) - set(known):
+        raise BlendError(f"nothing called `{name}` is pinned", suggest(name, known, "pins"))
+    if lock is None or not names:
+        return None
+    others = set(names) - set(sources)
+    steps = [pin for pin in lock.curation if pin.name not in others]
+    tokenizer = None if "tokenizer" in others else lock.tokenizer
+    return replace(lock, tokenizer=tokenizer, curation=steps)
 
 
 def check_lock(store: Store, file: BlendFile) -> Locked:
@@ -52,14 +65,17 @@ def check_lock(store: Store, file: BlendFile) -> Locked:
 def required_lock(file: BlendFile, path: Path) -> Lock:
     lock = read_lock(path)
     if lock is None:
-        raise BlendError(f"{path} does not exist", _hint(file))
+        hint = _hint(file)
+        if path.name == "config.lock":
+            hint = f"to reproduce a release, copy its blend.lock to that name; otherwise {hint}"
+        raise BlendError(f"{path} does not exist", hint)
     if missing := not_covered(file, lock):
         raise BlendError(f"{path} does not cover {some_of(missing)}", _hint(file))
     return lock
 
 
 def _hint(file: BlendFile) -> str:
-    return f"run `cuvee lock {file.path.name}`"
+    return f"run `{lock_command(file.path)}`"
 
 
 def _changes(old: Lock | None, new: Lock) -> list[str]:
@@ -77,7 +93,7 @@ def _changes(old: Lock | None, new: Lock) -> list[str]:
                 f"moved {pin.name} from {(before.commit or before.listing)[:12]} to {state}"
             )
     found += [
-        f"pinned the step {pin.step} at {pin.content[:12]}"
+        f"pinned the step {pin.name} at {pin.content[:12]}"
         for pin in new.curation
         if old is None or pin not in old.curation
     ]

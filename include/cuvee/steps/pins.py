@@ -14,7 +14,7 @@ from cuvee.spec.blend import Source
 from cuvee.spec.errors import SourceError, TokenizerError, about_source, some_of
 from cuvee.spec.listing import ListedFile, SourceFile, compare_listings, listed, listing_digest
 from cuvee.spec.loading import BlendFile
-from cuvee.spec.lock import FORMAT, Lock, SourcePin, TokenizerPin
+from cuvee.spec.lock import FORMAT, Lock, SourcePin, TokenizerPin, lock_command
 from cuvee.spec.recipe import Recipe, recipe_for
 from cuvee.store import Store, keys
 from cuvee.tokens.pinning import pin_tokenizer, tokenizer_folder, tokenizer_location
@@ -48,7 +48,7 @@ def pin_blend(
             listing = list_place(store, file, source, pin.commit if pin else None, commit_of)
         pins.append(_source_pin(source, listing))
         if pin and pin.listing != pins[-1].listing:
-            raise _changed(store, source, pin, listing.files)
+            raise _changed(store, file, source, pin, listing.files)
         files.append(listing.files)
         if stated := source.license or listing.license:
             licenses[source.name] = stated
@@ -91,7 +91,7 @@ def _tokenizer(store: Store, file: BlendFile, lock: Lock | None) -> TokenizerPin
     if found.sha256 == pin.sha256:
         return pin
     names = " or ".join(filter(None, (file.blend.tokenizer, file.blend.chat_template)))
-    hint = "restore it, or accept the change with `cuvee lock --upgrade`"
+    hint = f"restore it, or accept the change with `{lock_command(file.path, 'tokenizer')}`"
     if found.transformers != pin.transformers:
         hint = f"install transformers=={pin.transformers}, which made the lock; or {hint}"
     raise TokenizerError(f"the tokenizer ({names}) is not the one that the lock pins", hint)
@@ -110,7 +110,9 @@ def _source_pin(source: Source, listing: Listing) -> SourcePin:
     )
 
 
-def _changed(store: Store, source: Source, pin: SourcePin, files: list[SourceFile]) -> SourceError:
+def _changed(
+    store: Store, file: BlendFile, source: Source, pin: SourcePin, files: list[SourceFile]
+) -> SourceError:
     before = pin.files or store.cached(keys.listing(pin.listing), list[ListedFile])
     if before:
         changes = msgspec.structs.asdict(compare_listings(before, listed(files)))
@@ -123,5 +125,5 @@ def _changed(store: Store, source: Source, pin: SourcePin, files: list[SourceFil
         )
     return SourceError(
         f"source `{source.name}` is not what the lock pins: {detail or 'the order changed'}",
-        f"restore the files, or accept the change with `cuvee lock --upgrade {source.name}`",
+        f"restore the files, or accept the change with `{lock_command(file.path, source.name)}`",
     )
