@@ -99,7 +99,8 @@ def test_files_share_their_sources_weight_by_tokens(project, hub, caplog):
 
 
 def test_a_blends_paths_start_at_its_file_and_a_lock_is_mentioned(project, monkeypatch, caplog):
-    project.blend("data1.jsonl", output_dir="out")
+    (project.folder / "beside").symlink_to(project.tokenizer)
+    project.blend("data1.jsonl", output_dir="out", tokenizer="beside")
     project.write("mix.lock", "")
     monkeypatch.chdir(project.folder / "data")
     assert prepare_megatron_data_blend(project.path) == [(1, "out/00_data1/data1_text")]

@@ -4,8 +4,9 @@ import pytest
 
 from cuvee.releases.catalog import open_release
 from cuvee.releases.promoting import promote
+from cuvee.releases.usage import usages
 from cuvee.runners import local
-from cuvee.spec.errors import StoreError
+from cuvee.spec.errors import BlendError, StoreError
 from tests.support.data import text_rows
 
 
@@ -66,6 +67,19 @@ def test_output_dir_gets_modelopts_two_files(project):
     built = project.build_file(text_rows(20), blend={"output_dir": "out"})
     for name in ("data_blend.txt", "config.yaml"):
         assert (project.folder / "out" / name).read_text() == built.file(name)
+
+
+def test_output_dir_keeps_a_config_that_is_no_blend(project):
+    own = project.write("out/config.yaml", "resources: {gpus: 8}")
+    with pytest.raises(BlendError, match="is not a blend, and would be overwritten"):
+        project.build_file(text_rows(20), blend={"output_dir": "out"})
+    assert own.read_text() == "resources: {gpus: 8}"
+
+
+@pytest.mark.parametrize(("documents", "split"), [(100, "100,0,0"), (101, "98,1,1")])
+def test_the_suggested_split_is_one_that_megatron_can_take(project, documents, split):
+    built = project.build_file(text_rows(documents))
+    assert f"--split {split} " in usages(open_release(built.store, "mix"))[0].text
 
 
 def test_output_dir_follows_a_rollback(project):

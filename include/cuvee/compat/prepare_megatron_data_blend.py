@@ -35,6 +35,10 @@ def prepare_megatron_data_blend(config_path: str | Path) -> list[tuple[float, st
     keys = {"tokenizer", "tokenizer_revision", "seed", "quality"}
     settings, workers = blend.model_dump(mode="json", include=keys), available_cpus()
     settings["chat_template"] = blend.chat_template and file.locate(blend.chat_template)
+    # ModelOpt looks for a tokenizer's folder from here, and `cuvee build` from the blend file.
+    name = str(blend.tokenizer)
+    if not os.path.isdir(name) and os.path.isdir(file.locate(name)):
+        settings["tokenizer"] = file.locate(name)
     weighted: list[tuple[float, str]] = []
     with scratch_store(output_dir) as cache:
         for index, (source, budget) in enumerate(zip(blend.sources, blend.budgets, strict=True)):
@@ -63,6 +67,7 @@ def prepare_megatron_data_blend(config_path: str | Path) -> list[tuple[float, st
 
 def _load(path: Path) -> BlendFile:
     from cuvee.formats.data_args import require_nameable
+    from cuvee.releases.output_dir import require_replaceable
     from cuvee.spec.blend import Quality
     from cuvee.spec.loading import load_blend
     from cuvee.spec.lock import lock_path
@@ -72,6 +77,7 @@ def _load(path: Path) -> BlendFile:
     if blend.output_dir is None or "://" in blend.output_dir:
         raise BlendError(f"{path} needs a local `output_dir`", "add one, or use `cuvee build`")
     require_nameable(blend.output_dir)
+    require_replaceable(os.path.abspath(blend.output_dir))
     # To ignore these would be to publish something other than was asked for.
     unsupported = blend.model_fields_set & {"holdout", "outputs", "dedup"}
     if any(map(blend.steps_of, blend.sources)):

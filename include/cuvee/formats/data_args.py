@@ -8,7 +8,6 @@ from cuvee.spec.errors import StoreError
 from cuvee.spec.manifest import SPLITS, Manifest
 from cuvee.store.base import readable_json
 
-SUGGESTED_SPLIT = "98,1,1"
 # With fewer documents, a 1% split of a shard can round to none, and Megatron then hangs.
 FEWEST_DOCUMENTS = 101
 
@@ -69,7 +68,9 @@ def megatron_arguments(manifest: Manifest, folder: str) -> list[str]:
     if has_holdout(manifest):
         arguments = [f"--per-split-data-args-path {path}"]
     else:
-        arguments = [f"--data-args-path {path}", f"--split {SUGGESTED_SPLIT}"]
+        fewest = min(shard.documents for source in manifest.sources for shard in source.shards)
+        split = "98,1,1" if fewest >= FEWEST_DOCUMENTS else "100,0,0"
+        arguments = [f"--data-args-path {path}", f"--split {split}"]
     if on_s3:
         arguments += ["--no-mmap-bin-files", "--object-storage-cache-path index-cache"]
     return [

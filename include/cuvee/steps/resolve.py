@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from cuvee.formats.data_args import require_nameable
 from cuvee.releases import claims
+from cuvee.releases.output_dir import require_replaceable
 from cuvee.releases.pointer import read_latest
 from cuvee.sources.folders import cache_folders
 from cuvee.spec.errors import BlendError, some_of
@@ -31,6 +32,8 @@ def resolve(request: Request, written: BlendFile | None = None) -> Ticket:
         require_visible(file, store.root, request.shared_folders)
     if request.publishes and file.blend.tokenizer:
         require_nameable(store.root)
+    if request.publishes and file.blend.output_dir:
+        require_replaceable(file.locate(file.blend.output_dir))
     check_expectations(file.blend)
     try:
         store.save(
