@@ -1,11 +1,15 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 from cuvee.formats.data_args import FEWEST_DOCUMENTS
-from cuvee.spec.errors import BlendError, QualityError
+from cuvee.quality.metrics import COLUMNS
+from cuvee.releases.catalog import open_release
+from cuvee.spec.errors import BlendError, QualityError, StoreError
 from cuvee.steps import assemble, select
+from cuvee.store import open_store
 from cuvee.tokens import documents
 from tests.support.data import jsonl, text_rows
 
@@ -67,6 +71,23 @@ def test_truncation_warns_or_fails(project):
         )
 
 
+def test_the_listed_columns_are_the_tables_own_and_the_manuals(project):
+    built = project.build_file(ROWS, blend={"outputs": {"packed": {"length": 512}}})
+    tables = json.loads(built.file("quality.json"))["metrics"]
+    manual = (Path(__file__).parents[2] / "docs/quality.md").read_text()
+    for name, columns in COLUMNS.items():
+        listed = re.search(rf"^\| `{name}` \|(.*)", manual, re.MULTILINE)[1]
+        assert set(tables[name][0]) == set(columns) == set(re.findall(r"`(\w+)`", listed))
+
+
+def test_an_error_says_how_many_findings_it_leaves_out(project):
+    wrong = {"type": "expect_table_row_count_to_equal", "kwargs": {"value": 2}}
+    with pytest.raises(QualityError, match="\n  and 3 more\n"):
+        project.build_file(ROWS, blend={"quality": {"expectations": [wrong] * 11}})
+    with pytest.raises(StoreError, match="its builds failed their checks"):
+        open_release(open_store(str(project.store)), "mix")
+
+
 def own(**expectation):
     return {"quality": {"expectations": [expectation]}}
 
@@ -81,8 +102,8 @@ def test_a_blends_own_expectations(project):
     total = {"type": "expect_column_sum_to_be_between", "table": "shards", "sources": ["data"]}
     assert not project.build_file(ROWS * 2, blend=own(**total, kwargs=limits)).result.warnings
     with pytest.raises(QualityError, match="could not be evaluated; the columns are source"):
-        project.build_file(ROWS, blend=own(**between, kwargs=limits | {"column": "docs"}))
-    unknown = own(**between, kwargs=limits | {"column": "docs"}, severity="warning")
+        project.build_file(ROWS, blend=own(**between, kwargs=limits | {"column": "packed_share"}))
+    unknown = own(**between, kwargs=limits | {"column": "packed_share"}, severity="warning")
     (warning,) = project.build_file(ROWS, blend=unknown).result.warnings
     assert "could not be evaluated" in warning
 
@@ -96,6 +117,10 @@ def test_a_blends_own_expectations(project):
         ),
         ({"type": "expect_column_to_exist", "kwargs": {"colum": "a"}}, "correct the `kwargs`"),
         ({"type": "expect_column_to_exist", "kwargs": {"row_condition": "a"}}, "with `sources`"),
+        (
+            {"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "mean_token"}},
+            "did you mean `mean_tokens`",
+        ),
     ],
 )
 def test_a_mistyped_expectation_fails_before_any_work(project, expectation, problem):

@@ -9,6 +9,17 @@ from cuvee.spec.reasons import Changed, Dropped
 Row = dict[str, Any]
 # So few unreadable rows never fail a build, however small the source.
 TOLERATED_BAD_ROWS = 10
+# So that a misspelt one is found before the build. The last five of `sources` need packs.
+COLUMNS = {
+    "sources": """
+        source weight tokens documents mean_tokens fewest_shard_documents valid_documents
+        test_documents rows_read rows_kept rows_dropped rows_accounted ledger_rows dropped_fraction
+        bad_rows bad_rows_allowed bad_fraction truncated_fraction omissions unmatched budget
+        shortfall requested_share achieved_share share_error epochs
+        packed_documents packed_loss packed_share packed_share_error trained_fraction
+    """.split(),  # noqa: SIM905
+    "shards": ["source", "prefix", "split", "tokens", "documents", "mean_tokens"],
+}
 _OMISSIONS = (
     Changed.REASONING_OMITTED,
     Changed.CONTENT_OMITTED,

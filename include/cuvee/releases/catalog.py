@@ -149,7 +149,11 @@ def all_releases(store: Store, blend: str) -> list[Release]:
 
 def require_blend(store: Store, blend: str) -> None:
     if blend not in (blends := store.children(keys.BLENDS)):
-        hint = suggest(blend, blends, "blends") if blends else "name the store with `--store`"
+        hint = "name the store with `--store`, as an `output_dir` needs too"
+        if blend in store.children(keys.REPORTS):
+            hint = f"its builds failed their checks: see {store.uri(f'{keys.REPORTS}/{blend}')}"
+        elif blends:
+            hint = f"{suggest(blend, blends, 'blends')}\n      Otherwise, {hint}"
         raise StoreError(f"{store.root} has no blend `{blend}`", hint)
 
 

@@ -169,7 +169,9 @@ def _rows(line: bytes, columns: tuple[str, ...]) -> Iterator[tuple[int, Any]]:
         try:
             value, position = _lenient.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
-            found.append((shift, RowError(Dropped.INVALID_JSON, getattr(error, "msg", ""))))
+            # Some of its messages lead up to a position.
+            detail = getattr(error, "msg", "").removesuffix(" at").removesuffix(" starting")
+            found.append((shift, RowError(Dropped.INVALID_JSON, detail)))
             break
         if not isinstance(value, dict):
             found.append((shift, RowError(Dropped.INVALID_JSON, "not a JSON object")))

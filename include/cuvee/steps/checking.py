@@ -6,11 +6,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from cuvee.curation.pinning import check_steps
+from cuvee.quality.metrics import COLUMNS
 from cuvee.quality.rules import rules_for
 from cuvee.quality.suite import configured
 from cuvee.sources.paths import require_local_paths
 from cuvee.spec.blend import Blend
-from cuvee.spec.errors import about_source
+from cuvee.spec.errors import BlendError, about_source, suggest
 from cuvee.spec.loading import check_schedule, load_blend
 from cuvee.spec.lock import lock_path, read_lock
 from cuvee.tokens.pinning import chat_template, tokenizer_folder
@@ -52,3 +53,8 @@ def check_expectations(blend: Blend) -> None:
     if blend.quality.expectations:
         for rule in rules_for(blend):
             configured(rule)
+            kwargs, known = rule.expectation.kwargs, COLUMNS[rule.expectation.table]
+            for key in ("column", "column_A", "column_B"):
+                if (name := str(kwargs.get(key, known[0]))) not in known:
+                    message = f"{rule.name} has unknown column `{name}`"
+                    raise BlendError(message, suggest(name, known, "columns"))

@@ -111,11 +111,14 @@ def _refusal(
 ) -> QualityError:
     rejected = rejected_rows(run, selection)
     key = save_failure(run.store, manifest, report, rejected, run_facts(run, selection))
-    findings = report.findings("error")[:_FINDINGS_SHOWN]
+    findings = report.findings("error")
+    if rest := findings[_FINDINGS_SHOWN:]:
+        findings[_FINDINGS_SHOWN:] = [f"and {len(rest):,} more"]
     for row in report.metrics["sources"]:
         if row["bad_rows"] > row["bad_rows_allowed"]:
             first = next(one for one in rejected[row["source"]] if one.reason in UNREADABLE)
-            findings.append(f"the first is {first.place}: {first.reason} {first.detail}".strip())
+            example = f"{first.place}: {first.reason} {first.detail}".strip()
+            findings.append(f"the first unreadable row of source `{row['source']}` is {example}")
     advice = "correct the data or the blend's `quality`"
     if any(not c.passed and c.name.startswith(drift.PREFIX) for c in report.checks):
         advice = "if the change is expected, run again with `--accept-drift` or its form field"
