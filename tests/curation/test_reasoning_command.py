@@ -30,7 +30,7 @@ def test_the_shipped_blend_is_the_commands_recipe():
     assert made.model_dump() == shipped.model_dump()
 
 
-def test_the_output_appears_whole_and_is_never_overwritten(project, monkeypatch):
+def test_the_output_appears_whole_and_is_never_overwritten(project, monkeypatch, caplog):
     monkeypatch.chdir(project.folder)
     project.write("in/chat/a.jsonl", [ROW])
     project.write("in/code/b.jsonl", "not data")
@@ -40,7 +40,8 @@ def test_the_output_appears_whole_and_is_never_overwritten(project, monkeypatch)
         with pytest.raises(CuveeError, match=problem):
             command([*flags, *more])
         assert not (project.folder / "out").exists()
-    command([*flags, "--filename-filter", "chat/"])
+    command([*flags, "--filename-filter", "chat/", "mathz"])
+    assert "no file's path has `mathz`" in caplog.text
     assert sorted(path.name for path in project.folder.iterdir()) == ["in", "out"]
     (written,) = (project.folder / "out").iterdir()
     assert list(json.loads(written.read_text())) == ["reasoning", "completion_token_count"]

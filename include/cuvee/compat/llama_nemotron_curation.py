@@ -89,6 +89,9 @@ def _inputs(options: argparse.Namespace) -> list[str]:
     if not wanted:
         which = " whose path has any `--filename-filter`" if found else ""
         raise SourceError(f"{options.input_dir} has no .jsonl file{which}", "check the spelling")
+    for text in options.filename_filter or ():
+        if not any(text in path for path in wanted):
+            log.warning("no file's path has `%s`, which `--filename-filter` asks for", text)
     return sorted(wanted)
 
 
@@ -101,7 +104,7 @@ def parser() -> argparse.ArgumentParser:
     add("--filename-filter", nargs="+", help="only files whose path has one of these")
     add("--output-dir", required=True, help="must not exist")
     add("--lang-id-model-path", required=True, help="fastText's lid.176.ftz or .bin")
-    add("--tokenizer", default="meta-llama/Llama-3.1-8B-Instruct")
+    add("--tokenizer", default="meta-llama/Llama-3.1-8B-Instruct", help="the default is gated")
     add("--hf-token", help="HF_TOKEN also works, and stays out of the process list")
     add("--max-token-count", type=int, default=16384)
     add("--max-completion-token-count", type=int, default=8192)
