@@ -149,3 +149,11 @@ def test_a_plan_estimates_well_and_builds_nothing(project, hub, budget):
         assert expected.estimated_tokens == pytest.approx(source["tokens"], rel=0.05)
     assert web.parts_to_build + chat.parts_to_build == built.result.parts.built
     assert [(s.bytes_to_fetch, s.parts_to_build) for s in project.plan()] == [(0, 0), (0, 0)]
+
+
+def test_a_plan_looks_past_a_small_first_row_group(project):
+    rows = [row | {"stars": number} for number, row in enumerate(text_rows(60))]
+    project.write("data.parquet", parquet(rows, row_group_size=5))
+    project.blend("data.parquet", curation=[{"where": {"stars": {"min": 10}}}])
+    (planned,) = project.plan()
+    assert planned.estimated_tokens == pytest.approx(project.build().sources[0]["tokens"], abs=1)

@@ -6,7 +6,7 @@ from itertools import islice
 
 from cuvee.sources import jsonl, reading, staging
 from cuvee.sources.blobs import Blob, open_blob
-from cuvee.sources.cuts import parts_in_input_order
+from cuvee.sources.cuts import content_size, parts_in_input_order
 from cuvee.sources.names import named_format
 from cuvee.sources.options import ReadOptions
 from cuvee.sources.rows import RowBatch
@@ -16,6 +16,8 @@ from cuvee.spec.units import MIB
 from cuvee.store import Store
 
 _PEEK_SIZE = MIB
+# Each of them is a request.
+_MOST_GROUPS = 16
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,11 @@ def _first_rows(store: Store, file: SourceFile, options: ReadOptions) -> Iterato
         if content.is_wrapped or content.format != "parquet":
             # These cannot be read from their start alone.
             blob = reading.make_cuttable(store, file, options, sampled=False).blob
-        yield from islice(reading.parquet_batches(blob, file, options), 1)
+        covered = 0.0
+        for batch in islice(reading.parquet_batches(blob, file, options), _MOST_GROUPS):
+            yield batch
+            if (covered := covered + batch.share * content_size(file)) >= _PEEK_SIZE:
+                break
         return
     if content.is_wrapped or content.format != "jsonl":
         blob, share = _rewritten_start(blob, file, options)
