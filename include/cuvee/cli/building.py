@@ -9,6 +9,7 @@ from typer import Option
 
 from cuvee.cli.context import opened, user_name
 from cuvee.cli.options import AcceptDrift, AsJson, BlendPath, Locked, Refresh, StoreUri, Workers
+from cuvee.spec.units import counted
 from cuvee.terminal.output import note, say, say_json, warn
 
 if TYPE_CHECKING:
@@ -150,7 +151,7 @@ def _report(result: Result, as_json: bool) -> None:
             note(_LATEST[result.latest])
         say_json(result)
         return
-    work = f"{result.parts.built:,} parts built and {result.parts.reused:,} reused"
+    work = f"{counted(result.parts.built, 'part')} built and {result.parts.reused:,} reused"
     release = opened(f"{result.blend}@{result.release}", result.store)
     say_release(release, [f"{work}{with_engine(result.engine)}. {_LATEST[result.latest]}"])
 

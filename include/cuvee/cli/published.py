@@ -9,6 +9,7 @@ from typer import Argument, BadParameter, Option
 
 from cuvee.cli.context import opened, opened_store
 from cuvee.cli.options import AsJson, Reference, StoreUri, Workers
+from cuvee.spec.units import counted
 from cuvee.terminal.output import say, say_json, say_table, warn
 
 
@@ -56,7 +57,7 @@ def releases(
     store: StoreUri = None,
     as_json: AsJson = False,
 ) -> None:
-    """List releases, newest first."""
+    """List each blend's releases, newest first."""
     from cuvee.releases.history import history
 
     entries = history(opened_store(store), blend)
@@ -131,9 +132,9 @@ def verify(
     if verdict.problems:
         raise QualityError("\n  ".join([f"{verdict.subject} is damaged:", *verdict.problems]), hint)
     if not as_json:
-        counts = f"{verdict.documents:,} documents"
+        counts = counted(verdict.documents, "document")
         counts += f" and {verdict.tokens:,} tokens" if verdict.tokens else ""
-        say(f"{verdict.subject} is sound: {counts} in {verdict.shards:,} shards")
+        say(f"{verdict.subject} is sound: {counts} in {counted(verdict.shards, 'shard')}")
 
 
 def pull(

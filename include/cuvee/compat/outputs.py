@@ -18,6 +18,7 @@ from cuvee.spec.errors import QualityError
 from cuvee.spec.findings import unreadable_remark
 from cuvee.spec.loading import BlendFile
 from cuvee.spec.redaction import printable
+from cuvee.spec.units import counted
 from cuvee.steps.resolve import temporary_run
 from cuvee.steps.run import Run
 from cuvee.steps.select import PartsUsed, select_source
@@ -87,7 +88,8 @@ def tokenize(batch: Batch, watch: Watch) -> list[Output]:
 def report(outputs: list[Output], output_dir: Path) -> list[str]:
     """Account for every output, and return their prefixes."""
     for output in outputs:
-        print(printable(f"{output.name}: {output.documents:,} documents, {output.tokens:,} tokens"))
+        documents = counted(output.documents, "document")
+        print(printable(f"{output.name}: {documents}, {output.tokens:,} tokens"))
         for remark in output.rows.remarks():
             log.warning("%s: %s", output.name, remark)
         if output.rows.unreadable:
