@@ -44,7 +44,9 @@ lint: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not full"
 
-tools: $(CACHE)/servers/.installed $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
+tools: $(CACHE)/servers/.installed $(CUVEE_FIXTURES)/.built
+# Only long tests run the peers.
+tools: $(if $(findstring not long,$(TESTS)),,$(CUVEE_PEERS)/.installed)
 
 # The tests that `make test` leaves out.
 # Three at a time on two cores, because the cluster tests mostly wait.

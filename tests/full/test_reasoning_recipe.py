@@ -88,7 +88,6 @@ def tutorial(rows, tokenizer, chunk_size, boxed_rule):
 @pytest.mark.parametrize(
     ("chunk_size", "boxed_rule", "cpus"), [(1, True, (1, 2)), (7, False, (2,))]
 )
-@pytest.mark.long
 def test_the_output_is_the_tutorials(
     project, fixtures, real_data, capsys, chunk_size, boxed_rule, cpus
 ):
