@@ -9,6 +9,8 @@ from benchmarks.measure import Pair, measure, median, show
 from benchmarks.tools import CHAT, TEXT, TOOLS, Bench
 
 REPEATS = 3
+# A ratio of two differences is noisier than a rate.
+SCALING_REPEATS = 5
 HEADER = ("Tool", "Input", "Wall s", "MB per CPU-s", "Times ModelOpt", "Peak MiB")
 
 
@@ -45,7 +47,7 @@ def scaling(bench: Bench) -> None:
     rows = []
     for tool in ("drop-in", "build"):
         tenth = bench.pair(tool, small, TEXT, repeats=REPEATS)
-        for count in range(1, REPEATS + 1):
+        for count in range(1, SCALING_REPEATS + 1):
             one, two = (bench.pair(tool, small, large, workers, count) for workers in (1, 2))
         rows.append(
             (
