@@ -118,7 +118,7 @@ def empty_splits(manifest: Manifest) -> list[str]:
     """Energon would fail on these, hours into a run."""
     if not manifest.outputs.energon:
         return []
-    blended = [source for source in manifest.sources if "join" not in source.blending]
+    blended = manifest.blended
     problems = [
         f"the `{split}` split is empty; raise `holdout.{split}`, or remove it"
         for split, share in manifest.settings.get("holdout", {}).items()

@@ -204,5 +204,10 @@ class Manifest(Struct, frozen=True, dict=True):
             sources[one.name] = Ingredient(one.weight, one.budget, *sizes, one.blending)
         return Mixture(sources)
 
+    @property
+    def blended(self) -> list[SourceEntry]:
+        """The sources that are not joined to another."""
+        return [one for one in self.sources if not self.mixture.sources[one.name].is_joined]
+
     def portion(self, source: SourceEntry) -> Portion:
         return self.mixture.portions[source.name]

@@ -35,9 +35,8 @@ class Ingredient:
     @property
     def drawn(self) -> int:
         """The samples that Energon draws from."""
-        return (
-            0 if self.is_joined else len(range(self.samples)[self.subset.start : self.subset.stop])
-        )
+        subset = self.subset
+        return 0 if self.is_joined else max(min(subset.stop, self.samples) - subset.start, 0)
 
     def _edge(self, edge: int | str) -> int:
         if isinstance(edge, int):

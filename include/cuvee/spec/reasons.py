@@ -41,14 +41,6 @@ class Changed(StrEnum):
     NULL_TOOLS = "null_tools"
 
 
-# The keys of `columns` that a row can do without, so that only a count shows a misspelt one.
-NULL_COLUMNS = {
-    "reasoning": Changed.NULL_REASONING,
-    "system": Changed.NULL_SYSTEM,
-    "tools": Changed.NULL_TOOLS,
-}
-
-
 # Rows that were understood and found wanting do not count against `max_bad_fraction`.
 UNREADABLE = frozenset(Dropped) - {
     Dropped.HEADER_ROW,

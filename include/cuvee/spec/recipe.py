@@ -7,11 +7,17 @@ from msgspec.structs import fields
 
 from cuvee.spec.blend import Blend, LongConversations, ReasoningMode, Source, TextUnit
 from cuvee.spec.media import SHAPES
+from cuvee.spec.reasons import Changed
 
 # Raise this when the same file and recipe would give other tokens or another ledger.
 ALGORITHM = 1
 # Says whether a row was written with reasoning `on` or `off`, as in Llama-Nemotron.
 REASONING_COLUMN = "reasoning"
+_NULLS = {
+    "reasoning": Changed.NULL_REASONING,
+    "system": Changed.NULL_SYSTEM,
+    "tools": Changed.NULL_TOOLS,
+}
 
 
 class PinnedStep(Struct, frozen=True, omit_defaults=True):
@@ -97,6 +103,11 @@ class Recipe(Struct, frozen=True):
         """What enters keys and ids: every field that is not at its default."""
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: value for field, value in values if value != field.default}
+
+    @property
+    def optional_columns(self) -> list[tuple[str, Changed]]:
+        """Mapped columns that a row can do without, each with the count of rows that lack it."""
+        return [(name, _NULLS[key]) for key, name in self.columns if key in _NULLS]
 
     @property
     def curated_columns(self) -> list[str]:

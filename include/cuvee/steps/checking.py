@@ -55,6 +55,6 @@ def check_expectations(blend: Blend) -> None:
             configured(rule)
             kwargs, known = rule.expectation.kwargs, COLUMNS[rule.expectation.table]
             for key in ("column", "column_A", "column_B"):
-                if (name := str(kwargs.get(key, known[0]))) not in known:
+                if key in kwargs and (name := str(kwargs[key])) not in known:
                     message = f"{rule.name} has unknown column `{name}`"
                     raise BlendError(message, suggest(name, known, "columns"))

@@ -14,7 +14,7 @@ from cuvee.sources.cuts import Part
 from cuvee.spec.errors import SourceError, some_of
 from cuvee.spec.findings import Rejected
 from cuvee.spec.manifest import Rows
-from cuvee.spec.reasons import NULL_COLUMNS, Dropped
+from cuvee.spec.reasons import Dropped
 from cuvee.steps.file_tally import FileTally
 from cuvee.steps.parts import EXAMPLES_PER_REASON, Example
 from cuvee.steps.run import Run
@@ -69,7 +69,7 @@ def _require_named_columns(run: Run, source: int, tally: Tally) -> None:
         "metadata": set(recipe.samples.metadata if recipe.samples else ()),
     }
     asked = [(name, key, null_label(name, key)) for key in copied for name in sorted(copied[key])]
-    asked += [(name, "columns", NULL_COLUMNS.get(key, "")) for key, name in recipe.columns]
+    asked += [(name, "columns", label) for name, label in recipe.optional_columns]
     for name, key, label in asked:
         if tally.changed[label] == tally.kept:
             message = f"source `{run.blend.sources[source].name}` has no `{name}` in any kept row"

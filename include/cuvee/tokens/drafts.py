@@ -13,7 +13,7 @@ from xxhash import xxh3_128_digest
 from cuvee.sources.conversations import Conversation, with_reasoning
 from cuvee.sources.rows import RowBatch
 from cuvee.sources.shapes import Row, content_of, holds_conversations
-from cuvee.spec.reasons import NULL_COLUMNS, ROW_FAULTS, Changed, Dropped, RowError, as_row_error
+from cuvee.spec.reasons import ROW_FAULTS, Changed, Dropped, RowError, as_row_error
 from cuvee.spec.recipe import Recipe
 from cuvee.tokens.masks import Span, trained_spans
 from cuvee.tokens.omissions import omissions
@@ -82,7 +82,7 @@ def _mixed_draft(
 ) -> Draft:
     column, count = cache(batch.column), len(batch)
     draft = Draft([""] * count, [NO_HASH] * count, {})
-    optional = [(name, NULL_COLUMNS[key]) for key, name in recipe.columns if key in NULL_COLUMNS]
+    optional = recipe.optional_columns
 
     def value(name: str) -> Any:
         return column(name)[row]

@@ -88,11 +88,10 @@ def _shuffling(release: Release, options: dict[str, Any]) -> dict[str, int | Non
 
 def _is_mixed(release: Release) -> bool:
     """Even one source of JSONL may hold both texts and conversations."""
-    recipes = [s.recipe.samples for s in release.manifest.sources if "join" not in s.blending]
+    recipes = [source.recipe.samples for source in release.manifest.blended]
     types = {recipe.sample_type if recipe else None for recipe in recipes}
-    return (
-        len(types) > 1 or None in types or (release.manifest.mixture.has_join and len(recipes) > 1)
-    )
+    has_join = release.manifest.mixture.has_join
+    return len(types) > 1 or None in types or (has_join and len(recipes) > 1)
 
 
 def _address(uri: str) -> str:
