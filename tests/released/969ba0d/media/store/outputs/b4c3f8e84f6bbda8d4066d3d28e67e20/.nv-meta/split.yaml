@@ -1,0 +1,6 @@
+split_parts:
+  train:
+  - train-00000.tar
+  val: []
+  test: []
+exclude: []
