@@ -1,6 +1,8 @@
 """A stand-in for the Hugging Face Hub on loopback, for the real clients to talk to.
 
-Large files are redirected to a second origin, as the Hub sends them to its CDN.
+Large files are redirected to a second origin, as the Hub sends them to its CDN. Like the Hub, it
+signs that address for one range if the resolve named one, lets signatures expire, limits resolves,
+and hides a gated dataset's hashes from those without access.
 """
 
 import hashlib
@@ -9,10 +11,12 @@ import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, quote, unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
 PAGE = 5
 LFS_FROM = 10_000
+# For an anonymous client, in five minutes.
+MOST_RESOLVES = 3000
 
 
 @dataclass
@@ -20,6 +24,7 @@ class Repo:
     commits: dict[str, dict[str, "File"]] = field(default_factory=dict)
     head: str = ""
     gated_for: str | None = None
+    refs: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -57,6 +62,8 @@ class Hub:
         self.repos, self.moved, self.blobs = {}, {}, {}
         self.faults, self.seen = [], []
         self.lock = threading.Lock()
+        # Changing the first expires every address. The second stands for the Hub's 400 GB.
+        self.signature, self.largest_reply = "cdn-signature", 2**62
         handler = type("Handler", (Handler,), {"hub": self})
         self.servers = [Server(("127.0.0.1", 0), handler) for _ in range(2)]
         self.url, self.cdn = (f"http://127.0.0.1:{s.server_port}" for s in self.servers)
@@ -82,6 +89,9 @@ class Hub:
         repo.head = hashlib.sha1(repr(state).encode()).hexdigest()
         repo.commits[repo.head] = dict(sorted(tree.items()))
         return repo.head
+
+    def resolves(self):
+        return [request for request in self.seen if "/resolve/" in request.path]
 
     def data_bytes(self):
         """File content sent so far."""
@@ -114,7 +124,7 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(self.fault.action, int):
             return self.reply(self.fault.action, headers=self.fault.headers)
         if url.path.startswith("/cdn/"):
-            return self.content(self.hub.blobs[url.path.removeprefix("/cdn/")], {})
+            return self.cdn(self.hub.blobs[url.path.removeprefix("/cdn/")])
         route = re.fullmatch(
             r"(/api)?/datasets/([^/]+/[^/]+)(?:/([\w-]+)/([^/]+)(?:/(.*))?)?", url.path
         )
@@ -126,16 +136,18 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(307, headers={"Location": there})
         if not (repo := self.hub.repos.get(name)):
             return self.error(404, "RepoNotFound")
-        commit = repo.head if revision in ("", "main") else revision
+        commit = repo.head if revision in ("", "main") else repo.refs.get(revision, revision)
         if commit not in repo.commits:
             return self.error(404, "RevisionNotFound")
         tree = repo.commits[commit]
+        has_access = not repo.gated_for or self.seen.authorization == f"Bearer {repo.gated_for}"
         if verb == "resolve":
-            return self.resolve(repo, commit, tree.get(path))
+            return self.resolve(has_access or path == "README.md", commit, tree.get(path))
         if verb == "tree":
-            return self.tree(url.path, tree, path)
+            return self.tree(url.path, entries(tree, has_access), path)
         if verb == "paths-info":
-            return self.json([e for e in entries(tree) if e["path"] in self.query["paths"]])
+            wanted = self.query["paths"]
+            return self.json([e for e in entries(tree, has_access) if e["path"] in wanted])
         siblings = [{"rfilename": path} for path in tree]
         return self.json(
             {"id": name, "sha": commit, "siblings": siblings, "cardData": {"license": "odc-by"}}
@@ -154,9 +166,9 @@ class Handler(BaseHTTPRequestHandler):
                     return fault
         return Fault("", "")
 
-    def tree(self, route, tree, folder):
+    def tree(self, route, listed, folder):
         prefix = f"{folder}/" if folder else ""
-        found = [entry for entry in entries(tree) if entry["path"].startswith(prefix)]
+        found = [entry for entry in listed if entry["path"].startswith(prefix)]
         if not found:
             return self.error(404, "EntryNotFound")
         recursive = self.query.get("recursive", ["false"])[0].lower() == "true"
@@ -166,17 +178,27 @@ class Handler(BaseHTTPRequestHandler):
         link = {"Link": more} if start + PAGE < len(found) else {}
         return self.json(found[start : start + PAGE], link)
 
-    def resolve(self, repo, commit, file):
-        if repo.gated_for and self.seen.authorization != f"Bearer {repo.gated_for}":
+    def resolve(self, has_access, commit, file):
+        if len(self.hub.resolves()) > MOST_RESOLVES:
+            return self.reply(429, headers={"RateLimit": '"resolvers";r=0;t=1'})
+        if not has_access:
             return self.error(403 if self.seen.authorization else 401, "GatedRepo")
         headers = {"X-Repo-Commit": commit}
         if file is None:
             return self.reply(404, headers=headers | {"X-Error-Code": "EntryNotFound"})
         if not file.lfs:
             return self.content(file, headers | {"ETag": f'"{file.oid}"'})
-        headers["Location"] = f"{self.hub.cdn}/cdn/{quote(file.sha256)}?Signature=cdn-signature"
+        signed = urlencode({"Signature": self.hub.signature, "range": self.seen.range or "any"})
+        headers["Location"] = f"{self.hub.cdn}/cdn/{file.sha256}?{signed}"
         headers |= {"X-Linked-Etag": f'"{file.sha256}"', "X-Linked-Size": len(file.data)}
         return self.reply(302, headers=headers)
+
+    def cdn(self, file):
+        if self.query["Signature"] != [self.hub.signature]:
+            return self.reply(403, b"expired")
+        if self.query["range"] not in (["any"], [self.seen.range]):
+            return self.reply(403, b"invalid range")
+        return self.content(file, {})
 
     def content(self, file, headers):
         data, status = file.data, 200
@@ -185,11 +207,13 @@ class Handler(BaseHTTPRequestHandler):
             start, stop = int(first), min(int(last or len(data)) + 1, len(data))
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(data)}"
             data, status = data[start:stop], 206
+        if len(data) > self.hub.largest_reply and self.command == "GET":
+            return self.reply(400)
         if self.fault.action == "corrupt":
             data = data[:-20] + data[-20:].swapcase()
         cut = len(data) // 2 if self.fault.action == "cut" else None
         self.seen.sent = len(data[:cut]) if self.command == "GET" else 0
-        self.reply(status, data, headers, cut)
+        return self.reply(status, data, headers, cut)
 
     def json(self, value, headers=None):
         self.reply(
@@ -209,12 +233,13 @@ class Handler(BaseHTTPRequestHandler):
         self.close_connection = cut is not None
 
 
-def entries(tree):
+def entries(tree, has_access):
     folders = {path[: slash.start()] for path in tree for slash in re.finditer("/", path)}
     listed = [{"type": "directory", "path": folder, "oid": "0" * 40} for folder in sorted(folders)]
     for path, file in tree.items():
         entry = {"type": "file", "path": path, "oid": file.oid, "size": len(file.data)}
         if file.lfs:
-            entry["lfs"] = {"oid": file.sha256, "size": len(file.data), "pointerSize": 130}
+            oid = file.sha256 if has_access else "*" * 64
+            entry["lfs"] = {"oid": oid, "size": len(file.data), "pointerSize": 130}
         listed.append(entry)
     return listed

@@ -53,9 +53,14 @@ def fetch_model(location: str | None, commit: str | None) -> tuple[bytes, str | 
     match = _ON_HUB.fullmatch(location or "")
     if match is None:
         return _official_model(), None
-    from huggingface_hub import HfApi, hf_hub_download
+    from huggingface_hub import HfApi, hf_hub_download, try_to_load_from_cache
 
     kind, repo, subject = "dataset" if match[1] else "model", match[2], str(location)
+    if commit:
+        cached = try_to_load_from_cache(repo, match[4], revision=commit, repo_type=kind)
+        # Its hash is checked against the lock's, like that of a download.
+        if isinstance(cached, str):
+            return Path(cached).read_bytes(), commit
     with hub_client.explained(repo, subject, SourceError), tempfile.TemporaryDirectory() as cache:
         ask = partial(HfApi().repo_info, repo, revision=commit or match[3], repo_type=kind)
         commit = str(hub_client.call(ask, subject).sha)

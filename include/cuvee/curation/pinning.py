@@ -134,7 +134,7 @@ def _local_model(file: BlendFile, location: str) -> bytes:
 def _pin_evaluation_set(
     store: Store, file: BlendFile, settings: Decontaminate, obeyed: StepPin | None
 ) -> tuple[str, str, str | None]:
-    listing = list_place(store, file, settings, obeyed.commit if obeyed else None)
+    listing = list_place(store, file, settings, obeyed)
     content = listing_digest(listing.files)
     asset = digest("decontaminate", content, settings.field, settings.words, ALGORITHM)
     if cached_asset(store, asset) is None:

@@ -12,6 +12,7 @@ from cuvee.quality.outputs import check_file, unaccounted_files
 from cuvee.quality.scanning import Advance, scan_pair
 from cuvee.quality.structure import check_written
 from cuvee.releases.catalog import MOVED, Release
+from cuvee.sources.hub_listing import lacks_hash
 from cuvee.spec.errors import CuveeError, StoreError
 from cuvee.spec.lock import parse_lock
 from cuvee.spec.manifest import SPLITS, Ledger, SourceEntry
@@ -49,7 +50,6 @@ def verify_release(release: Release, threads: int, advance: Advance = lambda siz
     problems += [problem for found in files for problem in found]
     problems += [*unaccounted_files(manifest), *_small_files(release)]
     shards = [shard for source in manifest.sources for shard in source.shards]
-    moved = not problems and not release.points_here()
     return Verdict(
         subject=release.reference,
         ok=not problems,
@@ -57,7 +57,7 @@ def verify_release(release: Release, threads: int, advance: Advance = lambda siz
         documents=sum(source.rows.kept for source in manifest.sources),
         tokens=sum(shard.tokens for shard in shards),
         problems=problems,
-        warnings=[MOVED] if moved else [],
+        warnings=[] if problems else list(_warnings(release)),
     )
 
 
@@ -71,6 +71,17 @@ def verify_prefix(prefix: str) -> Verdict:
     except (BadIndexError, MissingKeyError) as error:
         return Verdict(prefix, False, 1, 0, 0, [getattr(error, "message", str(error))], [])
     return Verdict(prefix, True, 1, scan.header.documents, scan.tokens, [], [])
+
+
+def _warnings(release: Release) -> Iterator[str]:
+    if not release.points_here():
+        yield MOVED
+    for source in release.manifest.sources:
+        if source.revision and any(map(lacks_hash, release.listing(source))):
+            yield (
+                f"source `{source.name}` was listed without its hashes, so files of equal size may "
+                "have been taken for each other; upgrade its lock, and build it again"
+            )
 
 
 def _small_files(release: Release) -> Iterator[str]:

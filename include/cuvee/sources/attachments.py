@@ -27,7 +27,10 @@ def with_attachments(store: Store, files: list[SourceFile]) -> list[SourceFile]:
         if named_format(file.name) not in ("jsonl", "table") and not is_metadata(file.name):
             return file
         if (folder := posixpath.dirname(file.uri)) not in by_folder:
-            media = (hub_listing if on_hub(file) else paths).media_beside(file.uri)
+            if on_hub(file):
+                media = hub_listing.media_beside(store, file.uri)
+            else:
+                media = paths.media_beside(file)
             key, size = f"{keys.RAW}/{digest(media)}/media.json", sum(one.size for one in media)
             store.save(key, media)
             by_folder[folder] = replace(

@@ -20,10 +20,21 @@ ATTEMPTS = 8
 FIRST_WAIT = 0.5
 _LONGEST_WAIT = 330  # The Hub's rate limits reset every five minutes.
 
+OFFLINE_HINT = (
+    "unset it; to build offline, lock the blend, and have its inputs in the store or the "
+    "Hugging Face cache"
+)
+
 # The Hub libraries read these when they are imported, so this module comes first.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+def is_offline() -> bool:
+    from huggingface_hub import is_offline_mode
+
+    return is_offline_mode()
 
 
 def call(request: Callable[[], T], subject: str) -> T:
@@ -39,7 +50,7 @@ def call(request: Callable[[], T], subject: str) -> T:
 def back_off(error: Exception, failures: int, subject: str) -> None:
     """Wait if another try may help; otherwise raise."""
     import httpx2
-    from huggingface_hub.utils._http import parse_ratelimit_headers
+    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 
     wait = FIRST_WAIT * 2 ** min(failures - 1, 5) * random.uniform(1, 1.5)
     response = _response(error)
@@ -88,13 +99,20 @@ def explained(repo: str, subject: str, kind: type[CuveeError] = SourceError) -> 
         hint = f"check the spelling; if it is private, {sign_in}"
         raise kind(f"{subject} was not found on the Hub", hint) from None
     except errors.OfflineModeIsEnabled:
-        raise kind(f"{subject} needs the Hub", "unset HF_HUB_OFFLINE") from None
+        message = f"{subject} needs the Hub, and HF_HUB_OFFLINE is set"
+        raise kind(message, OFFLINE_HINT) from None
     except errors.HFValidationError as error:
         raise kind(f"{subject}: {error}", "check the spelling") from None
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
         message = f"the Hub refused {subject}: HTTP {status} {error.server_message or ''}".strip()
-        raise kind(message, f"check the name; if it needs a token, {sign_in}") from None
+        hint = f"check the name; if it needs a token, {sign_in}"
+        if status == 402:
+            hint = (
+                "a download limit is used up: wait for it to reset, or set HF_TOKEN to a token of "
+                "an account with a higher one; finished downloads are kept"
+            )
+        raise kind(message, hint) from None
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

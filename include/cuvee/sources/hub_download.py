@@ -1,19 +1,17 @@
 """Copies Hub bytes into the store: whole files checked by hash, ranges pinned by commit."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
-from cuvee.sources import hub_client
+from cuvee.sources import hub_cache, hub_transfer
 from cuvee.sources.folders import raw_folder
 from cuvee.spec.errors import SourceError
 from cuvee.spec.listing import SourceFile
+from cuvee.spec.units import MIB
 from cuvee.store import MissingKeyError, Store
 from cuvee.store.paged import PagedFile, PagedWriter, open_paged, seal, unseal
-
-_READ_TIMEOUT = 60
-# Where the Hub last sent us for a file. Going there directly spares its rate limit.
-_redirects: dict[str, str] = {}
 
 
 def on_hub(file: SourceFile) -> bool:
@@ -27,25 +25,47 @@ def downloaded(store: Store, file: SourceFile) -> PagedFile | None:
 def download(
     store: Store, file: SourceFile, advance: Callable[[int], object] = lambda size: None
 ) -> PagedFile:
-    """The whole file, continuing from whatever an earlier attempt stored."""
+    """The whole file, from the store, or else the Hugging Face cache, or else the Hub."""
     if whole := downloaded(store, file):
         return whole
-    kind, _, expected = file.identity.partition(":")
+    if path := hub_cache.cached_copy(file):
+        if whole := _copy(store, file, partial(_read_from, path), advance):
+            return whole
+        hub_cache.warn_of_damage(path)
     for _ in range(2):
-        hasher = hashlib.sha256() if kind == "sha256" else hashlib.sha1(b"blob %d\0" % file.size)
-        writer = PagedWriter(store, f"{raw_folder(file)}/whole")
-        for data in writer.resume():
-            hasher.update(data)
-            advance(len(data))
-        for data in _stream(file, writer.tell(), file.size):
-            hasher.update(data)
-            writer.write(data)
-            advance(len(data))
-        if hasher.hexdigest() == expected:
-            return writer.commit()
-        writer.discard()
+        if whole := _copy(store, file, partial(hub_transfer.stream_to_end, file), advance):
+            return whole
     hint = "a proxy or mirror may be altering it: check HF_ENDPOINT"
     raise SourceError(f"{file.uri} twice failed to match the hash that the Hub lists", hint)
+
+
+def _copy(
+    store: Store,
+    file: SourceFile,
+    read_from: Callable[[int], Iterator[bytes]],
+    advance: Callable[[int], object],
+) -> PagedFile | None:
+    """Continues from whatever an earlier attempt stored. None if the hash comes out wrong."""
+    hasher, writer = hub_cache.new_hasher(file), PagedWriter(store, f"{raw_folder(file)}/whole")
+    for data in writer.resume():
+        hasher.update(data)
+        advance(len(data))
+    for data in read_from(writer.tell()):
+        hasher.update(data)
+        writer.write(data)
+        advance(len(data))
+    if hub_cache.has_listed_hash(file, hasher):
+        return writer.commit()
+    writer.discard()
+    return None
+
+
+def _read_from(path: Path, start: int) -> Iterator[bytes]:
+    # A copy that cannot be read to its end fails its hash like any other damaged one.
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(start)
+        while data := file.read(4 * MIB):
+            yield data
 
 
 class HubRanges:
@@ -59,82 +79,16 @@ class HubRanges:
         end = min(end, self.size)
         if start >= end:
             return b""
-        key = f"{raw_folder(self._file)}/ranges/{start}-{end}"
+        store, file = self._store, self._file
+        if hub_transfer.is_in_git(file):
+            return download(store, file).read(start, end)
+        key = f"{raw_folder(file)}/ranges/{start}-{end}"
         with suppress(MissingKeyError):
-            data = unseal(self._store.read(key))
+            data = unseal(store.read(key))
             if data is not None and len(data) == end - start:
                 return data
-        data = b"".join(_stream(self._file, start, end))
-        self._store.put(key, seal(data))
+        data = hub_cache.read_cached_range(store, file, start, end)
+        if data is None:
+            data = b"".join(hub_transfer.stream(file, start, end))
+        store.put(key, seal(data))
         return data
-
-
-def check_access(file: SourceFile) -> None:
-    from huggingface_hub import get_hf_file_metadata
-
-    repo, url = _address(file)
-    with hub_client.explained(repo, f"dataset {repo}"):
-        hub_client.call(lambda: get_hf_file_metadata(url, timeout=_READ_TIMEOUT), file.uri)
-
-
-def split_address(uri: str) -> tuple[str, str, str]:
-    """A file's dataset, commit and path."""
-    repo, _, rest = uri.removeprefix("hf://").partition("@")
-    commit, _, path = rest.partition("/")
-    return repo, commit, path
-
-
-def _address(file: SourceFile) -> tuple[str, str]:
-    from huggingface_hub import hf_hub_url
-
-    repo, commit, path = split_address(file.uri)
-    return repo, hf_hub_url(repo, path, repo_type="dataset", revision=commit)
-
-
-def _stream(file: SourceFile, start: int, end: int) -> Iterator[bytes]:
-    """Exactly the bytes in `[start, end)`, reconnecting where a connection broke."""
-    repo, url = _address(file)
-    failures = 0
-    with hub_client.explained(repo, file.uri):
-        while start < end:
-            try:
-                for data in _request(url, start, end, file.size):
-                    yield data
-                    start, failures = start + len(data), 0
-            except Exception as error:
-                failures += 1
-                hub_client.back_off(error, failures, file.uri)
-
-
-def _request(url: str, start: int, end: int, size: int) -> Iterator[bytes]:
-    import httpx2
-    from huggingface_hub import get_session, hf_raise_for_status
-    from huggingface_hub.utils._headers import build_hf_headers
-
-    direct = _redirects.get(url)
-    # The token is for the Hub alone; the client also drops it on a redirect to another origin.
-    headers = {} if direct else build_hf_headers()
-    headers |= {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-    with get_session().stream(
-        "GET", direct or url, headers=headers, timeout=_READ_TIMEOUT
-    ) as reply:
-        if direct and reply.is_client_error:
-            # The signed address has expired. The caller comes back for the rest.
-            _redirects.pop(url, None)
-            return
-        hf_raise_for_status(reply)
-        if reply.url.netloc != httpx2.URL(url).netloc:
-            _redirects[url] = str(reply.url)
-        # A server may ignore Range and send the whole file.
-        position = start if reply.status_code == 206 else 0
-        wanted = f"bytes {start}-{end - 1}/{size}"
-        if reply.status_code == 206 and reply.headers.get("Content-Range") != wanted:
-            raise httpx2.RemoteProtocolError("the reply holds another range than the one asked for")
-        for data in reply.iter_bytes():
-            if piece := data[max(start - position, 0) : end - position]:
-                yield piece
-            position += len(data)
-            if position > end:
-                return
-    if position < end:
-        raise httpx2.RemoteProtocolError("the reply ended early")

@@ -1,6 +1,7 @@
 """Pins a Hub dataset to a commit, and lists the files of a config and split."""
 
 import posixpath
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,17 +9,23 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from cuvee.sources import hub_client
-from cuvee.sources.hub_download import check_access, split_address
+from cuvee.sources import hub_cache, hub_client
+from cuvee.sources.hub_transfer import check_access, split_address
 from cuvee.sources.names import Listing, is_medium, is_metadata, matcher, pick_data, split_pattern
 from cuvee.spec.errors import SourceError, suggest
 from cuvee.spec.identity import digest
-from cuvee.spec.listing import SourceFile
+from cuvee.spec.listing import ListedFile, SourceFile
 from cuvee.spec.place import Place
 from cuvee.store import Store, keys
 
 _API_TIMEOUT = 60
 _NAME_FILES = "list the data under `files` instead"
+_HASH = re.compile(r"sha256:[0-9a-f]{64}|git:[0-9a-f]{40}")
+
+
+def lacks_hash(file: ListedFile) -> bool:
+    """Without access to a gated dataset, the Hub lists a row of asterisks for each hash."""
+    return not _HASH.fullmatch(file.identity)
 
 
 def pin_dataset(repo: str, revision: str | None) -> tuple[str, str, str]:
@@ -37,28 +44,45 @@ def pin_dataset(repo: str, revision: str | None) -> tuple[str, str, str]:
 def list_dataset(
     store: Store, source: Place, repo: str, commit: str, samples: bool = False
 ) -> Listing:
+    """A source's files at a commit. Offline, they may be only those that are in the cache."""
     choice = (source.config, source.split, source.files, samples)
     key = keys.lookup(digest("dataset", repo, commit, *choice))
-    subject = f"dataset {repo}"
-    with hub_client.explained(repo, subject):
-        listing = store.cached(key, Listing)
-        if listing is None:
-            lister = _by_name if source.files else _by_split
+    listing = store.cached(key, Listing)
+    if listing is None or any(map(lacks_hash, listing.files)):
+        subject, lister = f"dataset {repo}", _by_name if source.files else _by_split
+        with hub_client.explained(repo, subject):
             listing = hub_client.call(partial(lister, source, repo, commit, samples), subject)
+        _require_hashes(repo, listing.files)
+        if not hub_client.is_offline():
             store.save(key, listing)
-    # Anyone may list a gated dataset; only a request for a file shows the gate.
-    check_access(listing.files[0])
+    if not hub_client.is_offline():
+        check_access(listing.files[0])
     return listing
 
 
-def media_beside(table: str) -> list[SourceFile]:
+def media_beside(store: Store, table: str) -> list[SourceFile]:
     """The media files in and below the folder of the table at this `hf://` address."""
     repo, commit, path = split_address(table)
     folder, subject = posixpath.dirname(path), f"dataset {repo}"
+    key = keys.lookup(digest("media", repo, commit, folder))
+    if (media := store.cached(key, list[SourceFile])) is not None:
+        return media
     with hub_client.explained(repo, subject):
         tree = hub_client.call(partial(_tree, repo, commit, folder), subject)
     names = sorted(filter(is_medium, tree))
-    return [replace(tree[name], name=posixpath.relpath(name, folder or ".")) for name in names]
+    media = [replace(tree[name], name=posixpath.relpath(name, folder or ".")) for name in names]
+    _require_hashes(repo, media)
+    if not hub_client.is_offline():
+        store.save(key, media)
+    return media
+
+
+def _require_hashes(repo: str, files: list[SourceFile]) -> None:
+    """The cache knows a file by its hash, so files without one would pass for each other."""
+    if hidden := next(filter(lacks_hash, files), None):
+        check_access(hidden)
+        hint = "if access was granted just now, try again; otherwise check HF_ENDPOINT"
+        raise SourceError(f"the Hub lists no hash for {hidden.name} of dataset {repo}", hint)
 
 
 def configs_and_splits(
@@ -133,9 +157,15 @@ def _listing_errors(repo: str, commit: str, config: str | None) -> Iterator[None
     try:
         yield
     except (ValueError, RuntimeError, FileNotFoundError, DatasetsError) as error:
-        # Asking for a file turns a wrapped "gated" back into an error that we can explain.
-        if some_file := next(iter(_tree(repo, commit, "").values()), None):
-            check_access(some_file)
+        tree = _tree(repo, commit, "")
+        # Asking for a file turns a wrapped "gated" back into an error that we can explain. The
+        # largest, because a gated dataset's card is open to all.
+        if tree:
+            check_access(max(tree.values(), key=lambda file: file.size))
+        if f"{repo.rpartition('/')[2]}.py" in tree:
+            message = f"dataset {repo} is defined by a loading script, which Cuvee does not run"
+            hint = f"set `revision: refs/convert/parquet` for the Hub's own copy, or {_NAME_FILES}"
+            raise SourceError(message, hint) from error
         if isinstance(error, ValueError) and "config" in str(error).lower():
             configs = datasets.get_dataset_config_names(repo, revision=commit)
             problem = f"has no config `{config}`" if config else "needs a `config`"
@@ -148,9 +178,12 @@ def _splits(repo: str, commit: str, config: str | None) -> dict[str, list[str]]:
     """Ask `datasets` which files make each split. This reads no rows."""
     import datasets
 
+    location, prefix = repo, f"hf://datasets/{repo}@{commit}/"
+    if hub_client.is_offline():
+        location = str(hub_cache.snapshot_folder(repo, commit).resolve())
+        prefix = f"{location}/"
     with _listing_errors(repo, commit, config), tempfile.TemporaryDirectory() as cache:
-        builder = datasets.load_dataset_builder(repo, config, revision=commit, cache_dir=cache)
-    prefix = f"hf://datasets/{repo}@{commit}/"
+        builder = datasets.load_dataset_builder(location, config, revision=commit, cache_dir=cache)
     splits = {str(split): list(urls) for split, urls in (builder.config.data_files or {}).items()}
     if not splits or not all(url.startswith(prefix) for urls in splits.values() for url in urls):
         hint = f"{_NAME_FILES}; a local folder named {repo} would also cause this"
@@ -161,6 +194,10 @@ def _splits(repo: str, commit: str, config: str | None) -> dict[str, list[str]]:
 def _tree(repo: str, commit: str, folder: str) -> dict[str, SourceFile]:
     from huggingface_hub import HfApi, RepoFile
 
+    if hub_client.is_offline():
+        cached = hub_cache.cached_tree(repo, commit)
+        prefix = f"{folder}/" if folder else ""
+        return {name: file for name, file in cached.items() if name.startswith(prefix)}
     entries = HfApi().list_repo_tree(
         repo, folder or None, recursive=True, revision=commit, repo_type="dataset"
     )

@@ -39,12 +39,12 @@ def list_paths(locations: list[str], store_root: str, samples: bool = False) -> 
     return Listing(list(read_ahead(describe, found)), skipped)
 
 
-def media_beside(table: str) -> list[SourceFile]:
+def media_beside(table: SourceFile) -> list[SourceFile]:
     """The media files in and below a table's folder. A link that leads elsewhere is not read."""
-    folder = posixpath.dirname(table)
+    folder = posixpath.dirname(table.uri)
     found = _on_s3(folder)[1] if "://" in folder else dict.fromkeys(local.find(folder, ""))
     # In the Hub's cache, the table and the media are all links into one other folder.
-    homes = (f"{os.path.realpath(folder)}/", f"{os.path.dirname(os.path.realpath(table))}/")
+    homes = (f"{os.path.realpath(folder)}/", f"{os.path.dirname(os.path.realpath(table.uri))}/")
 
     real_folder = cache(os.path.realpath)
 

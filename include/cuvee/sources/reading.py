@@ -11,6 +11,7 @@ from cuvee.sources.compression import compression_of
 from cuvee.sources.cuts import Grain, Part, grain_by_size
 from cuvee.sources.folders import raw_folder
 from cuvee.sources.hub_download import HubRanges, download
+from cuvee.sources.hub_transfer import is_in_git
 from cuvee.sources.local import LocalFile
 from cuvee.sources.media import with_media
 from cuvee.sources.names import is_compressed, named_format, needs_rewriting
@@ -59,7 +60,7 @@ def grain(store: Store, file: SourceFile) -> Grain:
 
 def costs_whole(file: SourceFile) -> bool:
     """Whether even a sample fetches all of a file. A small one is worth checking by hash."""
-    return needs_rewriting(file.name) or file.size <= _SMALL_FILE
+    return needs_rewriting(file.name) or file.size <= _SMALL_FILE or is_in_git(file)
 
 
 def make_cuttable(store: Store, file: SourceFile, options: ReadOptions, sampled: bool) -> Cuttable:

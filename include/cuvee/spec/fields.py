@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from typing import Annotated, Any
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -11,6 +12,14 @@ from cuvee.spec.units import parse_count, parse_size
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 HUB_ID = re.compile(r"[\w][\w.-]*(/[\w][\w.-]*)?", re.ASCII)
+_HUB_ADDRESS = re.compile(
+    r"hf://(datasets/)?(?P<repo>[^/@]+(/[^/@]+)?)(@(?P<revision>refs/convert/parquet|[^/]+))?"
+    r"/?(?P<files>.*)"
+)
+_HUB_PAGE = re.compile(
+    r"https://huggingface\.co/datasets/(?P<repo>[^/?]+/[^/?]+)"
+    r"(/(blob|resolve|tree)/(?P<revision>[^/?]+)/?(?P<files>[^?]*))?.*"
+)
 
 
 def as_list(value: object) -> object:
@@ -29,6 +38,16 @@ def _hub_id(name: str) -> str:
     return name
 
 
+def _not_on_hub(location: str) -> str:
+    """People paste the addresses that pandas and a browser take."""
+    found = _HUB_ADDRESS.fullmatch(location) or _HUB_PAGE.fullmatch(location)
+    if found is None:
+        return location
+    keys = {"hf_dataset": found["repo"], "revision": found["revision"], "files": found["files"]}
+    written = ", ".join(f"`{key}: {unquote(value)}`" for key, value in keys.items() if value)
+    raise FieldError("is on the Hub", f"instead of `path`, write {written}")
+
+
 def _location(location: str) -> str:
     if re.match(r"\w+://[^/]*:.*@", location):
         raise ValueError("must not hold credentials, because blends are published")
@@ -41,16 +60,24 @@ Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00-\x1f]*$")]
 Name = Annotated[str, AfterValidator(plain_name)]
 HubId = Annotated[str, AfterValidator(_hub_id)]
 Location = Annotated[Text, AfterValidator(_location)]
+DataLocation = Annotated[Text, AfterValidator(_not_on_hub), AfterValidator(_location)]
 Count = Annotated[int, BeforeValidator(parse_count), Field(gt=0, lt=2**62)]
 Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-class UnknownFieldError(ValueError):
+class FieldError(ValueError):
+    """A wrong value, with advice of its own."""
+
+    def __init__(self, problem: str, hint: str) -> None:
+        super().__init__(problem)
+        self.hint = hint
+
+
+class UnknownFieldError(FieldError):
     def __init__(self, name: str, known: Iterable[str]) -> None:
-        super().__init__(f"has unknown field `{name}`")
-        self.hint = suggest(name, known, "fields")
+        super().__init__(f"has unknown field `{name}`", suggest(name, known, "fields"))
 
 
 class Section(BaseModel):

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from cuvee.spec.blend import Blend
 from cuvee.spec.errors import BlendError, suggest
-from cuvee.spec.fields import NAME, Section, UnknownFieldError, slug
+from cuvee.spec.fields import NAME, FieldError, Section, slug
 from cuvee.spec.lock import lock_path, read_lock
 from cuvee.spec.plain_yaml import parse_mapping, read_text
 
@@ -107,7 +107,7 @@ def validated(model: type[S], given: Any, origin: str) -> S:
         error = failure.errors(include_url=False)[0]
     where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
     cause = error.get("ctx", {}).get("error")
-    hint = cause.hint if isinstance(cause, UnknownFieldError) else "correct it and try again"
+    hint = cause.hint if isinstance(cause, FieldError) else "correct it and try again"
     if cause:
         problem = str(cause)
     elif error["type"] == "missing":

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from cuvee.spec.fields import HubId, Location, Section, Text, as_list, slug
+from cuvee.spec.fields import DataLocation, HubId, Section, Text, as_list, slug
 
 LOCATION_KEYS = {"hf_dataset", "revision", "config", "split", "files", "path"}
 
@@ -18,7 +18,7 @@ class Place(Section):
     config: Text | None = None
     split: Text | None = None
     files: Annotated[tuple[Text, ...], BeforeValidator(as_list), Field(min_length=1)] = ()
-    path: Annotated[tuple[Location, ...], BeforeValidator(as_list), Field(min_length=1)] = ()
+    path: Annotated[tuple[DataLocation, ...], BeforeValidator(as_list), Field(min_length=1)] = ()
 
     @model_validator(mode="after")
     def _one_location(self) -> Self:

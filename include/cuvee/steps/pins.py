@@ -45,7 +45,7 @@ def pin_blend(
     for source in file.blend.sources:
         pin = lock.pin_for(source.location) if lock and source.location not in moving else None
         with about_source(source.name):
-            listing = list_place(store, file, source, pin.commit if pin else None, commit_of)
+            listing = list_place(store, file, source, pin, commit_of)
         pins.append(_source_pin(source, listing))
         if pin and pin.listing != pins[-1].listing:
             raise _changed(store, file, source, pin, listing.files)
