@@ -24,6 +24,9 @@ class Proxy:
         self.server.shutdown()
         self.server.server_close()
 
+    def intercept(self, method, path, headers, body):
+        """Tests replace this to play other servers: it may edit `headers`, or return an error."""
+
     def fate(self, method, path):
         with self.lock:
             self.requests.append((method, path))
@@ -46,8 +49,12 @@ class Handler(BaseHTTPRequestHandler):
         fate = self.proxy.fate(self.command, self.path)
         if fate == "refused":
             return self.reply(503, [("Content-Length", "0")], b"")
-        upstream = http.client.HTTPConnection("127.0.0.1", self.proxy.port)
         headers = {name: value for name, value in self.headers.items() if name != "Expect"}
+        if error := self.proxy.intercept(self.command, self.path, headers, body):
+            status, code = error
+            text = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
+            return self.reply(status, [("Content-Length", str(len(text)))], text)
+        upstream = http.client.HTTPConnection("127.0.0.1", self.proxy.port)
         upstream.request(self.command, self.path, body, headers)
         answer = upstream.getresponse()
         data, headers = answer.read(), dict(answer.getheaders())

@@ -60,10 +60,10 @@ def start_calmly(start, is_ready):
 class SeaweedFS:
     BUCKET = "cuvee"
 
-    def __init__(self, folder):
+    def __init__(self, folder, is_public=False):
         self.folder, self.ports = folder, free_ports(4)
         self.url = f"http://127.0.0.1:{self.ports[3]}"
-        self.key, self.secret = "test-key", secrets.token_hex(16)
+        self.key, self.secret = f"key-{self.ports[3]}", secrets.token_hex(16)
         self.environment = {
             "AWS_ENDPOINT_URL": self.url,
             "AWS_ACCESS_KEY_ID": self.key,
@@ -75,7 +75,8 @@ class SeaweedFS:
             "credentials": [{"accessKey": self.key, "secretKey": self.secret}],
             "actions": ["Admin", "Read", "Write", "List", "Tagging"],
         }
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        anyone = [{"name": "anonymous", "actions": ["Read", "List"]}] if is_public else []
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity, *anyone]}))
 
     def start(self):
         start_calmly(self._start, self._takes_writes)

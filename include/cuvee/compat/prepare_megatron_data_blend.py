@@ -96,7 +96,12 @@ def _inputs(file: BlendFile, source: Source) -> list[Input]:
     from cuvee.compat import naming
 
     if source.hf_dataset is None:
-        return naming.file_inputs({path: {"path": file.locate(path)} for path in source.path})
+        places: dict[str, dict[str, Any]] = {}
+        for path in source.path:
+            places[path] = {"path": file.locate(path)}
+            if path.startswith("s3://"):
+                places[path] |= source.model_dump(include={"s3"})
+        return naming.file_inputs(places)
     if source.files:
         dataset = {"hf_dataset": source.hf_dataset, "revision": source.revision}
         return naming.file_inputs({name: dataset | {"files": name} for name in source.files})
@@ -109,7 +114,7 @@ def _options(source: Source) -> dict[str, Any]:
     """ModelOpt's rules, which go by the column's name, unless the source says otherwise."""
     from cuvee.spec.place import LOCATION_KEYS
 
-    set_elsewhere = {"name", "weight", "content_field", *LOCATION_KEYS}
+    set_elsewhere = {"name", "weight", "content_field", "s3", *LOCATION_KEYS}
     is_text = source.content_field == "text"
     if is_text and "strip_newlines" not in source.model_fields_set:
         log.warning(

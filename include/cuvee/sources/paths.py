@@ -9,7 +9,7 @@ from functools import cache
 from cuvee.sources import local
 from cuvee.sources.names import Listing, is_medium, matcher, pick_data, split_pattern
 from cuvee.spec.errors import SourceError
-from cuvee.spec.listing import SourceFile
+from cuvee.spec.listing import S3Settings, SourceFile
 from cuvee.store.threads import map_hiding_waits, read_ahead
 
 # Each S3 object's size and ETag, or None for a local file, which is hashed instead.
@@ -26,14 +26,16 @@ class Matches:
     skipped: list[str]
 
 
-def list_paths(locations: list[str], store_root: str, samples: bool = False) -> Listing:
-    matches = [match_path(location, store_root, samples) for location in locations]
+def list_paths(
+    locations: list[str], store_root: str, samples: bool = False, s3: S3Settings | None = None
+) -> Listing:
+    matches = [match_path(location, store_root, samples, s3) for location in locations]
     found = {uri: remote for match in matches for uri, remote in match.files.items()}
     # Names leave out where the data lies, so that a copy elsewhere gives the same release.
     root = posixpath.commonpath([_rooted(match.root) for match in matches])
 
     def describe(uri: str) -> SourceFile:
-        return _described(uri, posixpath.relpath(_rooted(uri), root), found[uri])
+        return _described(uri, posixpath.relpath(_rooted(uri), root), found[uri], s3)
 
     skipped = [name for match in matches for name in match.skipped]
     return Listing(list(read_ahead(describe, found)), skipped)
@@ -42,7 +44,9 @@ def list_paths(locations: list[str], store_root: str, samples: bool = False) -> 
 def media_beside(table: SourceFile) -> list[SourceFile]:
     """The media files in and below a table's folder. A link that leads elsewhere is not read."""
     folder = posixpath.dirname(table.uri)
-    found = _on_s3(folder)[1] if "://" in folder else dict.fromkeys(local.find(folder, ""))
+    found = (
+        _on_s3(folder, table.s3)[1] if "://" in folder else dict.fromkeys(local.find(folder, ""))
+    )
     # In the Hub's cache, the table and the media are all links into one other folder.
     homes = (f"{os.path.realpath(folder)}/", f"{os.path.dirname(os.path.realpath(table.uri))}/")
 
@@ -57,14 +61,16 @@ def media_beside(table: SourceFile) -> list[SourceFile]:
             real = os.path.realpath(uri) if is_link else f"{real_folder(os.path.dirname(uri))}/"
             if not real.startswith(homes):
                 return SourceFile(name, 0, OUTSIDE, uri="")
-        return _described(uri, name, found[uri])
+        return _described(uri, name, found[uri], table.s3)
 
     return list(filter(None, map_hiding_waits(describe, sorted(filter(is_medium, found)))))
 
 
-def _described(uri: str, name: str, remote: tuple[int, str] | None) -> SourceFile:
+def _described(
+    uri: str, name: str, remote: tuple[int, str] | None, s3: S3Settings | None
+) -> SourceFile:
     if remote:
-        return SourceFile(name, remote[0], "etag:" + remote[1].strip('"'), uri=uri)
+        return SourceFile(name, remote[0], "etag:" + remote[1].strip('"'), uri=uri, s3=s3)
     return local.hashed(uri, name)
 
 
@@ -74,9 +80,11 @@ def require_local_paths(locations: Iterable[str], store_root: str, samples: bool
             match_path(location, store_root, samples)
 
 
-def match_path(location: str, store_root: str, samples: bool = False) -> Matches:
+def match_path(
+    location: str, store_root: str, samples: bool = False, s3: S3Settings | None = None
+) -> Matches:
     """What a file, folder or glob stands for. A file named outright may have any name."""
-    root, found = _on_s3(location) if location.startswith("s3://") else _on_disk(location)
+    root, found = _on_s3(location, s3) if location.startswith("s3://") else _on_disk(location)
     if location in found:
         return Matches(posixpath.dirname(location), {location: found[location]}, [])
     # A store inside the folder must not feed its own files to the next build.
@@ -104,7 +112,7 @@ def _on_disk(location: str) -> tuple[str, _Found]:
     return root.rstrip("/"), dict.fromkeys(local.find(root, wildcards))
 
 
-def _on_s3(location: str) -> tuple[str, _Found]:
+def _on_s3(location: str, s3: S3Settings | None) -> tuple[str, _Found]:
     from cuvee.store.s3_client import explained, pages, split_uri
 
     root, wildcards = split_pattern(location)
@@ -112,7 +120,7 @@ def _on_s3(location: str) -> tuple[str, _Found]:
     covers = matcher(wildcards)
     found: _Found = {}
     with explained(location, SourceError):
-        for page in pages(bucket, prefix):
+        for page in pages(bucket, prefix, s3):
             for entry in page.get("Contents", []):
                 uri = f"s3://{bucket}/{entry['Key']}"
                 inside = uri.startswith(f"{root}/") and covers(uri.removeprefix(f"{root}/"))

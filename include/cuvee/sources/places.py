@@ -29,7 +29,8 @@ def list_place(
     """The files that `pin` stands for, or without one, the newest."""
     if place.hf_dataset is None:
         locations = [file.locate(path) for path in place.path]
-        return _with_media(store, place, list_paths(locations, store.root, _has_samples(place)))
+        listing = list_paths(locations, store.root, _has_samples(place), place.s3_settings)
+        return _with_media(store, place, listing)
     if pin and pin.commit and hub_client.is_offline():
         pinned = pin.listing if isinstance(pin, SourcePin) else pin.content
         return _list_offline(store, place, place.hf_dataset, pin.commit, pinned)

@@ -11,6 +11,7 @@ class S3File:
     def __init__(self, file: SourceFile) -> None:
         self.size = file.size
         self._uri, self._etag = file.uri, file.identity.removeprefix("etag:")
+        self._settings = file.s3
 
     def read(self, start: int, end: int) -> bytes:
         end = min(end, self.size)
@@ -18,7 +19,7 @@ class S3File:
             return b""
         with explained(self._uri, SourceError):
             try:
-                data, etag = get(self._uri, start, end, IfMatch=f'"{self._etag}"')
+                data, etag = get(self._uri, start, end, self._settings, IfMatch=f'"{self._etag}"')
                 # Not every server honours If-Match.
                 if etag.strip('"') == self._etag:
                     return data

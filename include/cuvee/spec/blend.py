@@ -192,6 +192,14 @@ class Blend(Section):
         return self.curation if source.curation is None else source.curation
 
     @property
+    def s3_connections(self) -> list[str]:
+        """The Airflow connections that its sources and evaluation sets name."""
+        places: list[Place] = list(self.sources)
+        for source in self.sources:
+            places += [step.decontaminate for step in self.steps_of(source) if step.decontaminate]
+        return sorted({one.s3.connection for one in places if one.s3 and one.s3.connection})
+
+    @property
     def shares(self) -> list[Fraction]:
         weights = [Fraction(0 if s.join else str(s.weight)) for s in self.sources]
         total = sum(weights)

@@ -1,6 +1,7 @@
 """Failures that a user can act on. Anything else that is raised is a bug."""
 
 import difflib
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -55,6 +56,15 @@ def damaged_file(origin: str, detail: object) -> SourceError:
     return SourceError(message, "fetch or export the file again")
 
 
+def require_utf8(path: str, kind: type[CuveeError]) -> None:
+    """Paths are written into manifests, notes and Megatron's arguments, which are all UTF-8."""
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        shown = os.fsencode(path).decode(errors="backslashreplace")
+        raise kind(f"the path {shown} is not UTF-8", "rename it, or choose another") from None
+
+
 @contextmanager
 def about(subject: str, file: str = "") -> Iterator[None]:
     """Say what a failure belongs to, and which of its files."""
@@ -71,12 +81,18 @@ def about_source(name: str, file: str = "") -> AbstractContextManager[None]:
     return about(f"source `{name}`", file)
 
 
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that this may be a mistyped form of."""
+    by_folded = {choice.casefold(): choice for choice in known}
+    found = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return by_folded[found[0]] if found else None
+
+
 def suggest(name: str, known: Iterable[str], plural: str) -> str:
     """A hint for a mistyped name: the nearest known one, or else all of them."""
     choices = list(known)
-    by_folded = {choice.casefold(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
-        return f"did you mean `{by_folded[nearest[0]]}`?"
+    if meant := nearest(name, choices):
+        return f"did you mean `{meant}`?"
     return f"the {plural} are: {some_of(choices, 30)}" if choices else f"there are no {plural}"
 
 

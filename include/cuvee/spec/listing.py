@@ -21,6 +21,17 @@ class ListedFile(Struct, frozen=True, omit_defaults=True):
         return self.identity, self.attached
 
 
+class S3Settings(Struct, frozen=True, omit_defaults=True):
+    """How to reach a source's bucket, where that differs from the store's. None of it is secret."""
+
+    anonymous: bool = False
+    endpoint_url: str | None = None
+    region: str | None = None
+    profile: str | None = None
+    connection: str | None = None
+    requester_pays: bool = False
+
+
 class SourceFile(ListedFile, frozen=True, kw_only=True):
     """A listed file and how this run reaches it."""
 
@@ -30,6 +41,7 @@ class SourceFile(ListedFile, frozen=True, kw_only=True):
     """A local file's size and times when it was hashed."""
     attached_at: str = ""
     """Where the store keeps the list of the attached files."""
+    s3: S3Settings | None = None
 
 
 def listed(files: list[SourceFile]) -> list[ListedFile]:

@@ -18,8 +18,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 EXCERPT_LENGTH = 200
 
 
+def connection_prefix(connection: str) -> str:
+    """Begins the variables in which a source's Airflow connection reaches a step."""
+    return f"CUVEE_CONNECTION_{connection.encode().hex()}_"
+
+
 def hide_secrets(text: str) -> str:
-    for variable in _SECRET_VARIABLES:
+    # By their ends, because a source's connection has the same variables behind a prefix.
+    for variable in [name for name in os.environ if name.endswith(_SECRET_VARIABLES)]:
         # Masking a very short value would garble ordinary words.
         if len(secret := os.environ.get(variable, "").strip()) >= 8:
             text = text.replace(secret, "***")

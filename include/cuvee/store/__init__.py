@@ -1,6 +1,6 @@
 """A local folder or an S3 prefix behind one small interface."""
 
-from cuvee.spec.errors import StoreError
+from cuvee.spec.errors import StoreError, require_utf8
 from cuvee.store.base import MissingKeyError, Store
 from cuvee.store.local import LocalStore
 
@@ -11,6 +11,7 @@ def open_store(uri: str) -> Store:
     if uri.startswith("s3://"):
         from cuvee.store.s3 import S3Store
 
+        require_utf8(uri, StoreError)
         return S3Store(uri)
     if "://" in uri:
         raise StoreError(f"cannot use {uri} as a store", "give a folder or `s3://bucket/prefix`")

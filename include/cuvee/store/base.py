@@ -44,8 +44,11 @@ class Store(ABC):
         """The bytes in `[start, end)`, or fewer if the object ends first."""
 
     @abstractmethod
-    def writer(self, key: str) -> AbstractContextManager[Write]:
-        """Stream an object, which appears only if the block ends without an exception."""
+    def writer(self, key: str, expected_size: int = 0) -> AbstractContextManager[Write]:
+        """Stream an object, which appears only if the block ends without an exception.
+
+        One that may pass 100 GiB needs an `expected_size`. A rough one will do.
+        """
 
     @abstractmethod
     def read_versioned(self, key: str) -> tuple[bytes, str]:
@@ -77,6 +80,16 @@ class Store(ABC):
     def create(self, key: str, data: bytes) -> bool:
         """Write unless the object exists."""
         return self.swap(key, data, None)
+
+    def require_conditional_writes(self, scratch_key: str) -> None:
+        """Some servers ignore the conditions, and racing builds would then overwrite each other."""
+        self.create(scratch_key, b"1")
+        _, version = self.read_versioned(scratch_key)
+        created_twice = self.create(scratch_key, b"2")
+        swapped = self.swap(scratch_key, b"3", version)
+        swapped_twice = self.swap(scratch_key, b"4", version)
+        if created_twice or swapped_twice or not swapped:
+            raise self._no_conditional_writes()
 
     def size(self, key: str) -> int:
         if stat := self.stat(key):
@@ -112,6 +125,11 @@ class Store(ABC):
             return msgspec.json.decode(self.read(key), type=kind)
         except (MissingKeyError, msgspec.DecodeError, UnicodeDecodeError):
             return None
+
+    def _no_conditional_writes(self) -> StoreError:
+        message = f"the server of {self.root} does not honour conditional writes"
+        hint = "publishing needs `If-Match` and `If-None-Match`; upgrade it, or use another store"
+        return StoreError(message, hint)
 
     def _missing(self, key: str) -> MissingKeyError:
         return MissingKeyError(f"{self.uri(key)} does not exist", "check the store, or build again")

@@ -13,6 +13,7 @@ TOKENIZERS = "tokenizers"
 BLENDS = "blends"
 REPORTS = "reports"
 COLLECTIONS = "gc"
+DISTRUSTED = "distrusted"
 LOOKUPS = f"{RAW}/lookups"
 
 # What is lost or torn here is noticed and made again.
@@ -46,6 +47,11 @@ def note(run: str, name: str) -> str:
 
 def tokenizer(sha256: str) -> str:
     return f"{TOKENIZERS}/{sha256}.json"
+
+
+def distrusted(encoding: str) -> str:
+    """The versions of fastokens that an audit has caught. `cuvee gc` leaves this alone."""
+    return f"{DISTRUSTED}/{encoding}.json"
 
 
 def listing(digest: str) -> str:

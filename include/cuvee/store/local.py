@@ -36,7 +36,7 @@ class LocalStore(Store):
                 raise self._missing(key) from None
 
     @contextmanager
-    def writer(self, key: str) -> Iterator[Write]:
+    def writer(self, key: str, expected_size: int = 0) -> Iterator[Write]:
         path = Path(self.uri(key))
         draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
         durable = not key.startswith(keys.DISPOSABLE)

@@ -2,6 +2,8 @@
 
 import base64
 import hashlib
+import random
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -9,14 +11,28 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from cuvee.spec.units import MIB
+from cuvee.spec.errors import StoreError
+from cuvee.spec.units import MIB, format_size
 from cuvee.store.base import Bytes, MissingKeyError, Stat, Store, Write
-from cuvee.store.s3_client import client, error_code, explained, get, pages, split_uri
+from cuvee.store.s3_client import (
+    CONFLICT,
+    NOT_IMPLEMENTED,
+    client,
+    error_code,
+    explained,
+    get,
+    pages,
+    split_uri,
+    status_code,
+)
 
 PIECE_SIZE = 16 * MIB
+_LARGEST_PIECE = 128 * MIB
+_MOST_PIECES = 10_000
 _PIECES_IN_FLIGHT = 4
+_CONFLICT_ATTEMPTS = 8
 _ABSENT = ("NoSuchKey", "NotFound", "404")
-_LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_LOST_RACE = ("PreconditionFailed", "NoSuchKey")
 
 
 class S3Store(Store):
@@ -36,9 +52,9 @@ class S3Store(Store):
                 raise
 
     @contextmanager
-    def writer(self, key: str) -> Iterator[Write]:
+    def writer(self, key: str, expected_size: int = 0) -> Iterator[Write]:
         with explained(self.uri(key)), ThreadPoolExecutor(_PIECES_IN_FLIGHT) as threads:
-            upload = _Upload(self._address(key), threads)
+            upload = _Upload(self._address(key), threads, _piece_size(expected_size))
             try:
                 yield upload.write
                 upload.finish()
@@ -51,16 +67,30 @@ class S3Store(Store):
             {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
         )
         with explained(self.uri(key)):
-            try:
-                client().put_object(**self._address(key) | _body(data) | condition)
+            if self._put_if(self._address(key) | _body(data) | condition):
                 return True
-            except ClientError as error:
-                if error_code(error) not in _LOST_RACE:
-                    raise
         # A retry loses to its own first attempt when only the reply went missing.
         with suppress(MissingKeyError):
             return self.read(key) == data
         return False
+
+    def _put_if(self, request: dict[str, Any]) -> bool:
+        """Whether the request's condition held."""
+        conflicts = 0
+        while True:
+            try:
+                client().put_object(**request)
+                return True
+            except ClientError as error:
+                if error_code(error) in _LOST_RACE:
+                    return False
+                if status_code(error) == NOT_IMPLEMENTED:
+                    raise self._no_conditional_writes() from None
+                conflicts += 1
+                # A conflict says only that another write was under way. That one may fail too.
+                if status_code(error) != CONFLICT or conflicts == _CONFLICT_ATTEMPTS:
+                    raise
+            time.sleep(random.uniform(0, 0.02 * 2**conflicts))
 
     def stat(self, key: str) -> Stat | None:
         with explained(self.uri(key)):
@@ -100,11 +130,19 @@ class S3Store(Store):
         return {"Bucket": bucket, "Key": path}
 
 
+def _piece_size(expected_size: int) -> int:
+    """Some servers want all pieces but the last equal. This leaves room for 20 times the size."""
+    wanted = -(-20 * expected_size // _MOST_PIECES // MIB) * MIB
+    return min(max(wanted, PIECE_SIZE), _LARGEST_PIECE)
+
+
 class _Upload:
     """One PUT for a small object; a multipart upload, in bounded memory, for a large one."""
 
-    def __init__(self, address: dict[str, Any], threads: ThreadPoolExecutor) -> None:
-        self._address, self._threads = address, threads
+    def __init__(
+        self, address: dict[str, Any], threads: ThreadPoolExecutor, piece_size: int
+    ) -> None:
+        self._address, self._threads, self._piece_size = address, threads, piece_size
         self._buffer, self._size = bytearray(), 0
         self._pieces: list[Future[Any]] = []
         self._id: str | None = None
@@ -112,8 +150,12 @@ class _Upload:
     def write(self, data: Bytes) -> None:
         self._buffer += data
         self._size += len(data)
-        # An upload has at most 10,000 pieces, so those of a very large file grow.
-        while len(self._buffer) > (size := PIECE_SIZE * (1 + len(self._pieces) // 2000)):
+        size = self._piece_size
+        if self._size > size * _MOST_PIECES:
+            limit = format_size(size * _MOST_PIECES)
+            message = f"{self._address['Key']} is larger than the {limit} that one upload can hold"
+            raise StoreError(message, "divide the blend, or use a folder as the store")
+        while len(self._buffer) > size:
             self._send(bytes(self._buffer[:size]))
             del self._buffer[:size]
 

@@ -8,14 +8,18 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import boto3
+import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 
-from cuvee.spec.errors import CuveeError, StoreError, TransientError
+from cuvee.spec.errors import CuveeError, SourceError, StoreError, TransientError
+from cuvee.spec.listing import S3Settings
+from cuvee.spec.redaction import connection_prefix
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
+CONFLICT, NOT_IMPLEMENTED = 409, 501
 _BODY_ATTEMPTS = 5
 _CONFIG = Config(
     retries={"mode": "standard", "max_attempts": 8},
@@ -29,6 +33,7 @@ _CUT_SHORT = (
     exceptions.ReadTimeoutError,
     exceptions.ResponseStreamingError,
 )
+_AS_THE_STORE = S3Settings()
 _creating = threading.Lock()
 # In place of the variables of these names, for a server whose environment is not ours to change.
 _given: dict[str, str] = {}
@@ -39,24 +44,57 @@ def use_settings(settings: dict[str, str]) -> None:
     _given = {name: value for name, value in settings.items() if name.startswith("AWS_")}
 
 
-def client() -> "S3Client":
-    settings = tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
+def client(own: S3Settings | None = None) -> "S3Client":
+    """The store's client, or that of a source with settings of its own."""
+    environment = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
     with _creating:
-        return _client(os.getpid(), settings, tuple(_given.items()))
+        variables = tuple(_variables(own or _AS_THE_STORE).items())
+        return _client(os.getpid(), environment, variables, bool(own and own.anonymous))
 
 
-@lru_cache(maxsize=1)
-def _client(process: int, settings: object, given: tuple[tuple[str, str], ...]) -> "S3Client":
+def _variables(own: S3Settings) -> dict[str, str]:
+    """What takes the place of the environment's `AWS_` variables."""
+    variables = dict(_given)
+    if own.connection:
+        prefix = connection_prefix(own.connection)
+        if f"{prefix}ID" not in os.environ:
+            message = f"connection `{own.connection}` is Airflow's, and this is no Airflow task"
+            raise SourceError(message, "run the blend's DAG, or give `profile` in its place")
+        names = [name for name in os.environ if name.startswith(f"{prefix}AWS_")]
+        variables = {name.removeprefix(prefix): os.environ[name] for name in names}
+    if own.profile:
+        variables = {"AWS_PROFILE": own.profile}
+    if own.endpoint_url:
+        variables["AWS_ENDPOINT_URL"] = own.endpoint_url
+    if own.region:
+        variables["AWS_DEFAULT_REGION"] = own.region
+    return variables
+
+
+@lru_cache(maxsize=16)
+def _client(
+    process: int, environment: object, given: tuple[tuple[str, str], ...], anonymous: bool
+) -> "S3Client":
     """The first two are only the cache's key: a forked child must not share sockets."""
     value = dict(given).get
+    # boto3 would let the store's variables override what a profile says of its server.
+    profile = {}
+    if value("AWS_PROFILE"):
+        profile = botocore.session.Session(profile=value("AWS_PROFILE")).get_scoped_config()
     session = boto3.Session(
         aws_access_key_id=value("AWS_ACCESS_KEY_ID"),
         aws_secret_access_key=value("AWS_SECRET_ACCESS_KEY"),
         aws_session_token=value("AWS_SESSION_TOKEN") or None,
-        region_name=value("AWS_DEFAULT_REGION"),
+        region_name=value("AWS_DEFAULT_REGION") or profile.get("region"),
         profile_name=value("AWS_PROFILE"),
     )
-    return session.client("s3", endpoint_url=value("AWS_ENDPOINT_URL"), config=_CONFIG)
+    endpoint = value("AWS_ENDPOINT_URL") or profile.get("endpoint_url")
+    config = _CONFIG.merge(Config(signature_version=botocore.UNSIGNED)) if anonymous else _CONFIG
+    return session.client("s3", endpoint_url=endpoint, config=config)
+
+
+def _payer(own: S3Settings | None) -> dict[str, Any]:
+    return {"RequestPayer": "requester"} if own and own.requester_pays else {}
 
 
 def split_uri(uri: str) -> tuple[str, str]:
@@ -68,7 +106,17 @@ def error_code(error: exceptions.ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "")
 
 
-def get(uri: str, start: int = 0, end: int | None = None, **conditions: Any) -> tuple[bytes, str]:
+def status_code(error: exceptions.ClientError) -> int:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+
+
+def get(
+    uri: str,
+    start: int = 0,
+    end: int | None = None,
+    own: S3Settings | None = None,
+    **conditions: Any,
+) -> tuple[bytes, str]:
     """A range and its ETag. boto3 retries a request, but not a body that breaks off."""
     bucket, key = split_uri(uri)
     if start or end is not None:
@@ -76,7 +124,7 @@ def get(uri: str, start: int = 0, end: int | None = None, **conditions: Any) -> 
     attempts = 0
     while True:
         try:
-            reply = client().get_object(Bucket=bucket, Key=key, **conditions)
+            reply = client(own).get_object(Bucket=bucket, Key=key, **conditions, **_payer(own))
             return reply["Body"].read(), reply["ETag"]
         except _CUT_SHORT:
             if (attempts := attempts + 1) == _BODY_ATTEMPTS:
@@ -87,10 +135,9 @@ def get(uri: str, start: int = 0, end: int | None = None, **conditions: Any) -> 
             raise
 
 
-def pages(bucket: str, prefix: str, **options: Any) -> Iterator[Any]:
-    yield from (
-        client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix, **options)
-    )
+def pages(bucket: str, prefix: str, own: S3Settings | None = None, **options: Any) -> Iterator[Any]:
+    paginator = client(own).get_paginator("list_objects_v2")
+    yield from paginator.paginate(Bucket=bucket, Prefix=prefix, **options, **_payer(own))
 
 
 @contextmanager
@@ -100,16 +147,23 @@ def explained(uri: str, kind: type[CuveeError] = StoreError) -> Iterator[None]:
         "check the credentials: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE, "
         "or the `aws_default` connection in Airflow"
     )
+    no_bucket = "create the bucket, or correct its name"
+    if kind is SourceError:
+        credentials += "; a source's `s3` can set `anonymous`, `requester_pays` or its own account"
+        no_bucket = "correct its name; if it is on another server, set `endpoint_url` under `s3`"
     try:
         yield
     except exceptions.ClientError as error:
-        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        status, code = status_code(error), error_code(error)
         message = f"cannot use {uri}: {error}"
-        if status >= 500 or status in (408, 429) or error_code(error) == "BadDigest":
+        if status == NOT_IMPLEMENTED:
+            raise kind(message, "this S3 server lacks that feature; use another") from None
+        if code == "InvalidObjectState":
+            hint = "restore it first (`aws s3api restore-object`), which can take hours"
+            raise kind(f"{uri} is archived, and cannot be read", hint) from None
+        if status >= 500 or status in (408, CONFLICT, 429) or code == "BadDigest":
             raise TransientError(message, later) from None
-        if error_code(error) == "NoSuchBucket":
-            raise kind(message, "create the bucket, or correct its name") from None
-        raise kind(message, credentials) from None
+        raise kind(message, no_bucket if code == "NoSuchBucket" else credentials) from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError, *_CUT_SHORT) as error:
         raise TransientError(f"cannot reach {uri}: {error}", later) from None
     except exceptions.ParamValidationError:

@@ -10,6 +10,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from cuvee.runners.airflow.connections import credentials
 from cuvee.runners.orders import Failure, Order, Outcome, carry_out
+from cuvee.spec.blend import Blend
 from cuvee.spec.errors import CuveeError
 from cuvee.spec.redaction import printable
 
@@ -17,11 +18,12 @@ log = logging.getLogger("airflow.task")
 
 
 def run_step(
-    step: str, ticket: Callable[[], dict[str, Any]], source: str | None, cpus: float | None
+    step: str, ticket: Callable[[], dict[str, Any]], source: str | None, blend: Blend
 ) -> Any:
     try:
-        order = Order(step, ticket(), source, cpus)
-        outcome = carry_out(order, credentials(), lambda line: log.info("%s", line))
+        order = Order(step, ticket(), source, blend.resources.of(step).cpus)
+        secrets = credentials(blend.s3_connections)
+        outcome = carry_out(order, secrets, lambda line: log.info("%s", line))
     except CuveeError as error:
         outcome = Outcome(failure=Failure(error.message, error.hint, may_heal=False))
     if failure := outcome.failure:
