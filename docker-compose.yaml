@@ -6,17 +6,21 @@ x-environment: &environment
   AIRFLOW__API__SECRET_KEY: ${API_SECRET_KEY:?run make up}
   AIRFLOW__API_AUTH__JWT_SECRET: ${JWT_SECRET:?run make up}
   AIRFLOW__CELERY__BROKER_URL: redis://:${VALKEY_PASSWORD:?run make up}@valkey:6379/0
+  # Airflow's 128 would cap the cluster below its parallelism.
+  AIRFLOW__CORE__DEFAULT_POOL_TASK_SLOT_COUNT: 4096
   AIRFLOW__CORE__EXECUTION_API_SERVER_URL: http://api-server:8080/execution/
   AIRFLOW__CORE__EXECUTOR: CeleryExecutor
   AIRFLOW__CORE__FERNET_KEY: ${FERNET_KEY:?run make up}
   AIRFLOW__CORE__LOAD_EXAMPLES: "false"
-  AIRFLOW__CORE__PARALLELISM: 256
+  AIRFLOW__CORE__PARALLELISM: ${PARALLELISM:-256}
   AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg://airflow:${POSTGRES_PASSWORD:?run make up}@postgres:5432/airflow
   AIRFLOW__LOGGING__REMOTE_LOGGING: "true"
   AIRFLOW__LOGGING__REMOTE_BASE_LOG_FOLDER: s3://cuvee/logs
   AIRFLOW__LOGGING__REMOTE_LOG_CONN_ID: aws_default
   # How long a lost worker's task waits for its retry. An attempt that lives on does no harm.
   AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT: ${HEARTBEAT_SECONDS:-60}
+  # Tasks queue for hours behind a large build. Airflow fails one that outwaits this three times.
+  AIRFLOW__SCHEDULER__TASK_QUEUED_TIMEOUT: ${QUEUED_SECONDS:-86400}
   AIRFLOW_CONN_AWS_DEFAULT: '{"conn_type": "aws"}'
   AWS_ACCESS_KEY_ID: ${S3_ACCESS_KEY:?run make up}
   AWS_SECRET_ACCESS_KEY: ${S3_SECRET_KEY:?run make up}
@@ -105,6 +109,8 @@ services:
       - -ec
       - |
         airflow db migrate
+        # For a database that was created with fewer.
+        airflow pools set default_pool $$AIRFLOW__CORE__DEFAULT_POOL_TASK_SLOT_COUNT "Default pool"
         airflow pools set hub_downloads ${HUB_DOWNLOADS:-4} "Tasks that download from the Hub"
         python - <<END
         import boto3

@@ -28,6 +28,8 @@ spec:
       envFrom:
         - configMapRef: {name: cuvee-settings}
       env:
+        # Or the image's entry point would first wait for a database, which this pod cannot reach.
+        - {name: CONNECTION_CHECK_MAX_COUNT, value: "0"}
         - name: CUVEE_WORKERS
           valueFrom:
             resourceFieldRef: {resource: requests.cpu}

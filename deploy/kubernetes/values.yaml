@@ -18,6 +18,8 @@ jwtSecretName: cuvee-airflow
 config:
   core:
     auth_manager: airflow.api_fastapi.auth.managers.simple.simple_auth_manager.SimpleAuthManager
+    # Airflow's 128 would cap the cluster below its parallelism.
+    default_pool_task_slot_count: 4096
     parallelism: 256
     simple_auth_manager_passwords_file: /opt/airflow/passwords.json
     simple_auth_manager_users: admin:admin
@@ -25,6 +27,8 @@ config:
     worker_pods_creation_batch_size: 16
   scheduler:
     task_instance_heartbeat_timeout: 60
+    # Pods wait for hours behind a large build. Airflow fails one that outwaits this three times.
+    task_queued_timeout: 86400
 
 extraEnvFrom: |
   - configMapRef: {name: cuvee-settings}

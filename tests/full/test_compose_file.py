@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import yaml
+
 from tests.support.compose import ROOT, compose_config
 
 
@@ -29,3 +31,24 @@ def test_there_is_no_default_secret(tmp_path):
         command = ["docker-compose", "--env-file", path, "config"]
         refused = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
         assert f"{left_out.partition('=')[0]} is missing a value" in refused.stderr
+
+
+def test_a_busy_cluster_neither_fails_queued_tasks_nor_stops_at_128(tmp_path):
+    scheduler = compose_config(tmp_path)["services"]["scheduler"]["environment"]
+    chart = yaml.safe_load((ROOT / "deploy/kubernetes/values.yaml").read_text())["config"]
+    from_chart = {
+        f"AIRFLOW__{section}__{name}".upper(): value
+        for section, options in chart.items()
+        for name, value in options.items()
+    }
+    for settings in (scheduler, from_chart):
+        assert int(settings["AIRFLOW__SCHEDULER__TASK_QUEUED_TIMEOUT"]) >= 24 * 3600
+        slots = int(settings["AIRFLOW__CORE__DEFAULT_POOL_TASK_SLOT_COUNT"])
+        assert slots >= int(settings["AIRFLOW__CORE__PARALLELISM"]) > 128
+
+
+def test_a_tasks_pod_does_not_wait_for_a_database():
+    pod = yaml.safe_load((ROOT / "deploy/kubernetes/pod-template.yaml").read_text())
+    assert {"name": "CONNECTION_CHECK_MAX_COUNT", "value": "0"} in pod["spec"]["containers"][0][
+        "env"
+    ]

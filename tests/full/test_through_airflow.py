@@ -140,6 +140,8 @@ def test_up_serves_on_loopback_shows_errors_retries_and_stops(project, hub):
             wait_until(lambda: not hub.faults[0].times, "the download")
             members = living_children(up)
             (step,) = [member for member in members if "cuvee.runners.task" in member.cmdline]
+            settings = psutil.Process(step.pid).environ()
+            assert int(settings["AIRFLOW__SCHEDULER__TASK_QUEUED_TIMEOUT"]) >= 24 * 3600
             assert {ip for member in members for ip in member.listens_on} == {"127.0.0.1"}
             os.kill(step.pid, signal.SIGKILL)
             path = f"dags/cuvee_mix/dagRuns/{run['dag_run_id']}"

@@ -140,6 +140,8 @@ def _environment(
         "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": 15 if schedules else 86_400,
         "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": 0.3,
         "SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": 120,
+        # Airflow fails a task that outwaits this three times, whatever its retries.
+        "SCHEDULER__TASK_QUEUED_TIMEOUT": 86_400,
         "SCHEDULER__USE_JOB_SCHEDULE": schedules,
     }
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
