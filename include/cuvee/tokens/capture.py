@@ -22,6 +22,7 @@ from cuvee.tokens import probes
 from cuvee.tokens.chat import ChatRenderer
 from cuvee.tokens.reference import load_reference
 from cuvee.tokens.snapshot import Snapshot
+from cuvee.tokens.time_limit import RenderLimitError
 
 # Llama 3's templates fall back on this date when they are given none.
 TEMPLATE_DATE = "2024-07-26"
@@ -112,7 +113,12 @@ def _chat_problem(tokenizer: Any, snapshot: Snapshot) -> str | None:
     for messages, tools in probes.CONVERSATIONS:
         ours = partial(renderer.render, messages, tools)
         theirs = partial(tokenizer.apply_chat_template, messages, tools=tools, tokenize=False)
-        if _outcome(ours) != _outcome(theirs):
+        try:
+            # First, because transformers has no limit.
+            expected = _outcome(ours)
+        except RenderLimitError as error:
+            return error.message
+        if expected != _outcome(theirs):
             return "Cuvee and this version of transformers render the chat template differently"
     return None
 
@@ -120,6 +126,8 @@ def _chat_problem(tokenizer: Any, snapshot: Snapshot) -> str | None:
 def _outcome(render: Callable[[], str]) -> str | None:
     try:
         return render()
+    except RenderLimitError:
+        raise
     except Exception:
         return None
 

@@ -5,9 +5,9 @@ transformers itself when it is made.
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import date
-from functools import cache, cached_property, partial
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NoReturn
 
@@ -16,7 +16,8 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 
 from cuvee.tokens.sandbox import Sandbox
-from cuvee.tokens.turns import ON_MARK, with_marks
+from cuvee.tokens.time_limit import DEADLINE, Deadline, limit_loops
+from cuvee.tokens.turns import ON_MARK, mark_turns
 
 Messages = list[dict[str, Any]]
 # A message's number, and the start and end of the text that was printed for it.
@@ -35,7 +36,7 @@ class ChatRenderer:
         }
         self._environment = environment
         self._sources = (templates["default"], templates.get("tool_use") or templates["default"])
-        self._templates = self._compiled(environment.from_string)
+        self._templates = self._compiled(with_marks=False)
         self._variables = {**environment.globals, **named_tokens, "documents": None}
 
     def render(self, messages: Messages, tools: Messages | None, prompt: bool = False) -> str:
@@ -65,17 +66,27 @@ class ChatRenderer:
 
     @cached_property
     def _marked_templates(self) -> list[Template]:
-        return self._compiled(partial(with_marks, self._environment))
+        return self._compiled(with_marks=True)
 
-    def _compiled(self, compile_: Callable[[str], Template]) -> list[Template]:
-        return list(map(cache(compile_), self._sources))
+    def _compiled(self, with_marks: bool) -> list[Template]:
+        """The templates for rows without and with tools, which are most often the same."""
+        environment, compiled = self._environment, {}
+        for source in set(self._sources):
+            tree = environment.parse(source)
+            limit_loops(environment, tree)
+            if with_marks:
+                mark_turns(environment, tree)
+            tree.set_environment(environment)
+            compiled[source] = environment.from_string(tree)
+        return [compiled[source] for source in self._sources]
 
     def _pieces(
         self, templates: list[Template], tools: Messages | None, given: dict[str, Any]
     ) -> Iterator[str]:
         template = templates[tools is not None]
         # `render` would merge the globals anew for every row.
-        context = template.new_context({**self._variables, **given, "tools": tools}, shared=True)
+        variables = {**self._variables, **given, "tools": tools, DEADLINE: Deadline()}
+        context = template.new_context(variables, shared=True)
         return template.root_render_func(context)
 
 

@@ -8,6 +8,7 @@ from cuvee.spec.errors import TokenizerError
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.tokens import probes
 from cuvee.tokens.chat import ChatRenderer, Messages, Turn
+from cuvee.tokens.time_limit import RenderLimitError
 
 Span = tuple[int, int]
 
@@ -74,6 +75,8 @@ def answer_form(renderer: ChatRenderer) -> AnswerForm:
         tools = probes.TOOLS if any("tool_calls" in message for message in messages) else None
         try:
             text, turns = renderer.render_turns(list(messages), tools)
+        except RenderLimitError:
+            raise
         except Exception:
             # Rows of a shape that the template refuses are dropped for that.
             return []

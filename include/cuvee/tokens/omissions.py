@@ -6,6 +6,7 @@ from json.encoder import encode_basestring
 from cuvee.spec.reasons import Changed
 from cuvee.tokens import probes
 from cuvee.tokens.chat import ChatRenderer, Messages
+from cuvee.tokens.time_limit import RenderLimitError
 
 _NEEDLE_LENGTH = 48
 
@@ -22,6 +23,8 @@ def template_habits(renderer: ChatRenderer) -> TemplateHabits:
     def omits(name: str, messages: Messages) -> bool:
         try:
             return name not in renderer.render(messages, probes.TOOLS)
+        except RenderLimitError:
+            raise
         except Exception:
             # A template that refuses such rows loses nothing silently.
             return False

@@ -12,6 +12,8 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
+from cuvee.tokens.time_limit import check_deadline, require_small_result
+
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _HARMLESS = {
     dict: frozenset({"get", "items", "keys", "values"}),
@@ -21,6 +23,8 @@ _HARMLESS = {
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**"})
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.globals |= {"dict": _DictMaker(), "namespace": _PublicNamespace}
@@ -45,7 +49,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
             kwargs.pop("_loop_vars", None)
             kwargs.pop("_block_vars", None)
             return function(*args, **kwargs)
+        check_deadline(context)
         return super().call(context, function, *args, **kwargs)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        require_small_result(operator, left, right)
+        return super().call_binop(context, operator, left, right)
 
 
 class _DictMaker:

@@ -15,6 +15,7 @@ from cuvee.tokens.engine import Engine
 from cuvee.tokens.masks import AnswerForm, answer_form
 from cuvee.tokens.omissions import TemplateHabits, template_habits
 from cuvee.tokens.snapshot import Snapshot
+from cuvee.tokens.time_limit import RenderLimitError
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ class Tokenizer:
 def _as_row_error(render: Callable[..., T], *arguments: object) -> T:
     try:
         return render(*arguments)
-    except MemoryError:
+    except (MemoryError, RenderLimitError):
         raise
     except Exception as error:
         raise RowError(Dropped.TEMPLATE_ERROR, str(error)) from None

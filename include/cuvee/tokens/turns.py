@@ -7,20 +7,17 @@ the text is the stock template's, and nothing that a message quotes can be taken
 from collections.abc import Callable
 from typing import Any
 
-from jinja2 import Environment, Template, nodes, pass_context
+from jinja2 import Environment, nodes, pass_context
 from jinja2.runtime import Context
 
 # With a space, so that no template can name it.
 ON_MARK = "on mark"
 
 
-def with_marks(environment: Environment, source: str) -> Template:
+def mark_turns(environment: Environment, tree: nodes.Template) -> None:
     """Its context needs a function under `ON_MARK`, which gets each loop's item, and then None."""
     environment.filters[ON_MARK] = _mark
-    tree = environment.parse(source)
     _add_marks(tree)
-    tree.set_environment(environment)
-    return environment.from_string(tree)
 
 
 @pass_context
