@@ -96,7 +96,8 @@ def run_jobs(step: str, jobs: list[Job], workers: int, watch: Watch) -> None:
     except BrokenProcessPool:
         hint = "if memory ran out, use fewer workers; finished parts are kept"
         subjects = {job.subject: None for job, flag in zip(jobs, running, strict=True) if flag}
-        raise TransientError(f"a worker died during {step} of {some_of(subjects)}", hint) from None
+        message = f"a worker died during {step}" + (f" of {some_of(subjects)}" if subjects else "")
+        raise TransientError(message, hint) from None
     finally:
         # Without the lock, which a dead worker may hold.
         counters.get_obj()[_STOP] = 1
@@ -118,6 +119,7 @@ def _run(job: Job, counters: Any, report: Callable[[], None]) -> None:
         report()
 
     log.debug("%s%s", STARTING, job.subject)
+    advance(0)
     job.work(advance)
     advance(left)
 
@@ -129,12 +131,22 @@ def _run_inherited(index: int) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         _run(jobs[index], counters, lambda: None)
+    except _CancelledError:
+        pass
+    except BaseException:
+        # At once, or this worker would start the next job before its parent had heard.
+        counters.get_obj()[_STOP] = 1
+        raise
     finally:
         running[index] = 0
         signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _start_worker(parent: int) -> None:
+    # A broken pool ends its workers with SIGTERM. The command's handler would turn that into an
+    # exception, which a worker reports like any other before it waits for the next job.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     exit_with_parent(parent)
 
