@@ -33,6 +33,15 @@ def test_rollback_holds_against_a_rebuild_but_not_against_news(project, cuvee):
     assert project.build_file(text_rows(220)).result.latest == "moved"
 
 
+def test_undoing_an_old_rollback_still_bars_the_newer_release_that_it_leaves(project, cuvee):
+    earliest, second = (project.build_file(text_rows(count)).result.release for count in (200, 210))
+    cuvee("promote", f"mix@{earliest}")
+    assert project.build_file(text_rows(220)).result.latest == "moved"
+    cuvee("promote", f"mix@{second}")
+    assert project.build().result.latest == "rolled_back"
+    assert cuvee("inspect", "mix", "--json")["release"] == second
+
+
 def test_a_release_that_lacks_a_shard_cannot_be_promoted(project, built, cuvee):
     next(project.store.glob("shards/*.bin")).unlink()
     with pytest.raises(StoreError, match="lacks shards/"):

@@ -2,7 +2,7 @@
 
 import logging
 
-from cuvee.releases.catalog import Release, open_release
+from cuvee.releases.catalog import Release, find_release, open_release
 from cuvee.releases.claims import holding
 from cuvee.releases.output_dir import copy_to_output_dir
 from cuvee.releases.pointer import Latest, move_latest, now, read_latest
@@ -30,16 +30,22 @@ def promote(release: Release, by: str) -> str | None:
                 _update_output_dir(release, latest.output_dir)
                 return target
             barred = list(latest.rolled_back_from) if latest else []
-            if target in barred:
-                # This undoes a rollback, and says nothing against the release that it leaves.
+            undoes_rollback = target in barred
+            if undoes_rollback:
                 barred.remove(target)
-            elif latest:
+            # Going forward again says nothing against the older release that was the fallback.
+            if latest and not (undoes_rollback and _is_older(latest.release, release)):
                 barred.append(latest.release)
             pointer = Latest(target, now(), by, barred, latest.output_dir if latest else None)
             if move_latest(store, blend, pointer, version):
                 _update_output_dir(release, pointer.output_dir)
                 return latest.release if latest else None
     raise TransientError(f"the latest release of `{blend}` keeps moving", "try again")
+
+
+def _is_older(other: str, release: Release) -> bool:
+    found = find_release(release.store, release.manifest.blend, other)
+    return found is not None and found.facts().built_at < release.facts().built_at
 
 
 def _update_output_dir(release: Release, output_dir: str | None) -> None:
