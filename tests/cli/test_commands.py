@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.data import text_rows
 
 
@@ -52,3 +54,22 @@ def test_text_that_the_terminal_cannot_show_is_escaped(project):
     project.write("web.jsonl", [{"text": "une fusée"}])
     project.blend("web.jsonl", tokenizer=None, outputs={"energon": {}})
     assert r"une fus\xe9e" in project.cuvee("preview", "mix.yaml", PYTHONIOENCODING="ascii").stdout
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "build mix.yaml --store caf\udce9",
+        "releases --store s3://bucket/caf\udce9",
+        "inspect mix --store caf\udce9",
+        "pull mix caf\udce9",
+        "verify caf\udce9/prefix --json",
+        "build caf\udce9/mix.yaml --store store",
+    ],
+    ids=ascii,
+)
+def test_a_path_that_is_not_utf8_is_named(project, command):
+    project.build_file([{"text": "one"}])
+    for name in ("mix.yaml", "data.jsonl"):
+        project.write(f"caf\udce9/{name}", (project.folder / name).read_bytes())
+    assert "is not UTF-8\n\nhint: rename it" in project.cuvee(*command.split(), status=1).stderr

@@ -32,7 +32,7 @@ def test_where(project):
         (good | {"tags": "Super, Nano", "score": "2"}, None),
         (good | {"tags": ["Ultra"]}, "tags"),
         (good | {"tags": ["nano", "Draft"]}, "tags"),
-        *((good | {"score": score}, "score") for score in (1, 4.0, 5, "high")),
+        *((good | {"score": score}, "score") for score in (1, 4.0, 5, "")),
         (good | {"score": None}, "missing_score"),
         (good | {"licence": "MIT"}, "licence"),
         (good | {"spam": True}, "spam"),

@@ -110,6 +110,12 @@ def test_building_again_in_the_old_store_changes_no_published_file(released):
     assert after == before
 
 
+@pytest.mark.parametrize(("name", "reused"), [("text", 0), ("chat", 2), ("media", 1)])
+def test_only_cached_parts_that_corrected_code_made_are_built_again(tmp_path, name, reused):
+    """The text is near-deduplicated, and one of the two sources of media is a tar."""
+    assert copy_of(name, tmp_path).build(locked=True).result.parts.reused == reused
+
+
 @pytest.mark.parametrize("flags", ["", pytest.param("--with-torch", marks=pytest.mark.full)])
 def test_a_program_of_the_time_still_runs(tmp_path, flags):
     project = copy_of("text", tmp_path)

@@ -266,3 +266,14 @@ def test_a_changed_image_changes_the_release_and_breaks_the_lock(project):
     project.write("photos/3.png", picture(3))
     with pytest.raises(SourceError, match=r"the media beside metadata\.jsonl changed"):
         project.build()
+
+
+def test_a_tar_whose_samples_lie_apart_says_so(project):
+    source = {"sample_type": "CaptioningSample", "fields": {"image": "png", "caption": "txt"}}
+    members = {f"{n}.png": picture(n) for n in range(3)} | {f"{n}.txt": b"a" for n in (2, 1, 0)}
+    with pytest.raises(SourceError, match=r"1\.png and 1\.txt apart.*\n\nhint: .*--sort=name"):
+        project.build_file(tar(members), "a.tar", ENERGON, **source)
+    # A key that comes again with the same parts is another sample.
+    whole = tar({"0.png": picture(0), "0.txt": b"a", "1.png": picture(1), "1.txt": b"b"})
+    twice = whole[: -(-len(whole.rstrip(b"\0")) // 512) * 512] + whole
+    assert captions(project.build_file(twice, "a.tar", ENERGON, **source)) == ["a", "b"] * 2

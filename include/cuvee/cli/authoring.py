@@ -26,9 +26,11 @@ def check(blend: BlendPath, as_json: AsJson = False) -> None:
     """Validate a blend file and its local paths. It uses no network."""
     from cuvee.steps.checking import check_blend
 
-    sources = check_blend(blend)
+    checked = check_blend(blend)
+    sources, warnings = checked.sources, checked.warnings
+    warn(warnings)
     if as_json:
-        say_json({"valid": True, "sources": sources})
+        say_json({"valid": True, "sources": sources, "warnings": warnings})
         return
     rows = [
         (source.name, source.location, f"{source.share:.1%}", f"{source.budget or 0:,}")

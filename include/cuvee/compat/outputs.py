@@ -24,6 +24,7 @@ from cuvee.steps.run import Run
 from cuvee.steps.select import PartsUsed, select_source
 from cuvee.steps.tally import Tally, require_documents
 from cuvee.steps.tickets import Job, Request
+from cuvee.steps.trust import again_if_caught
 from cuvee.store.local import LocalStore
 
 log = logging.getLogger(__name__)
@@ -53,34 +54,36 @@ class Batch:
 
 def tokenize(batch: Batch, watch: Watch) -> list[Output]:
     """An output for each input and key, in that order. An input with no rows has none."""
-    target, width = LocalStore(os.path.abspath(batch.output_dir)), len(batch.keys)
     file = _as_blend(batch)
     with temporary_run(Request(blend="", store=batch.cache, publishes=False), file) as run:
         for warning in run.resolved.warnings:
             log.warning("%s", warning)
-        sources = range(len(run.blend.sources))
-        done = {source: _still_right(run, batch, target, source) for source in sources}
-        items = sorted({source // width for source in sources if not done[source]})
-        mapped = Mapper(run, batch.workers, watch)
-        make_parts(run, _planned_budgets(run, batch, items), mapped)
+        return again_if_caught(run, partial(_write_outputs, run, batch, watch))
 
-        names, jobs, left = {}, [], batch.max_tokens
-        for item, chosen in _select(run, batch, items).items():
-            for source, (tally, segment) in enumerate(chosen, start=item * width):
-                if _is_usable(run, source, tally):
-                    names[source] = _name(batch, source, left)
-                    write = partial(write_output, run, segment, tally, target, names[source])
-                    jobs.append(Job(write, segment.size))
-            if len({tally.documents for tally, _ in chosen}) > 1:
-                log.warning("the keys of %s kept different rows", batch.inputs[item].stem)
-            left = left and left - tokens_in(chosen)
-        if not jobs and not any(done.values()):
-            require_documents(run, 0, Tally())
-        if left and left > 0:
-            log.warning(
-                "the input ran out %s tokens short of %s", f"{left:,}", f"{batch.max_tokens:,}"
-            )
-        mapped.run("assemble", jobs)
+
+def _write_outputs(run: Run, batch: Batch, watch: Watch) -> list[Output]:
+    target, width = LocalStore(os.path.abspath(batch.output_dir)), len(batch.keys)
+    sources = range(len(run.blend.sources))
+    done = {source: _still_right(run, batch, target, source) for source in sources}
+    items = sorted({source // width for source in sources if not done[source]})
+    mapped = Mapper(run, batch.workers, watch)
+    make_parts(run, _planned_budgets(run, batch, items), mapped)
+
+    names, jobs, left = {}, [], batch.max_tokens
+    for item, chosen in _select(run, batch, items).items():
+        for source, (tally, segment) in enumerate(chosen, start=item * width):
+            if _is_usable(run, source, tally):
+                names[source] = _name(batch, source, left)
+                write = partial(write_output, run, segment, tally, target, names[source])
+                jobs.append(Job(write, segment.size))
+        if len({tally.documents for tally, _ in chosen}) > 1:
+            log.warning("the keys of %s kept different rows", batch.inputs[item].stem)
+        left = left and left - tokens_in(chosen)
+    if not jobs and not any(done.values()):
+        require_documents(run, 0, Tally())
+    if left and left > 0:
+        log.warning("the input ran out %s tokens short of %s", f"{left:,}", f"{batch.max_tokens:,}")
+    mapped.run("assemble", jobs)
     done |= {source: read_output(target, name) for source, name in names.items()}
     return [output for output in done.values() if output]
 

@@ -12,6 +12,7 @@ from cuvee.steps.run import Run
 from cuvee.steps.segments import Segment
 from cuvee.steps.tally import Tally
 from cuvee.steps.tickets import Advance
+from cuvee.steps.trust import distrusted_versions
 from cuvee.store.base import readable_json
 from cuvee.store.local import LocalStore
 
@@ -68,7 +69,7 @@ def _made_from(run: Run, source: int) -> str:
     blend, listing = run.blend, run.resolved.lock.sources[source].listing
     spec = blend.sources[source]
     limits = (spec.max_samples, spec.files_at_once, blend.seed, blend.quality.max_bad_fraction)
-    return digest(listing, run.recipe(source).identity, limits)
+    return digest(listing, run.recipe(source).identity, limits, *distrusted_versions(run))
 
 
 def _stamps(target: LocalStore, name: str) -> list[str]:

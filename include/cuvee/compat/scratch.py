@@ -11,6 +11,7 @@ from typing import Any
 
 from cuvee.spec.blend import Blend
 from cuvee.spec.loading import BlendFile, store_uri, validated
+from cuvee.store import keys
 from cuvee.store.local import LocalStore
 
 
@@ -27,7 +28,17 @@ def scratch_store(output_dir: Path) -> Iterator[str]:
         # Another command may be writing to the same folder.
         with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(folder / "cache", ignore_errors=True)
+            _clear(folder / "cache")
+
+
+def _clear(cache: Path) -> None:
+    """All but what an audit has found out, which later runs must know."""
+    if not (cache / keys.DISTRUSTED).exists():
+        shutil.rmtree(cache, ignore_errors=True)
+        return
+    for path in cache.iterdir():
+        if path.name != keys.DISTRUSTED:
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def in_memory_blend(given: dict[str, Any]) -> BlendFile:

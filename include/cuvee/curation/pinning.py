@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from cuvee.curation import decontamination, language, plugins
-from cuvee.curation.assets import cached_asset, save_asset
+from cuvee.curation.assets import INDEX, cached_asset, save_asset
 from cuvee.sources.paths import require_local_paths
 from cuvee.sources.places import list_place
 from cuvee.spec.blend import Blend
+from cuvee.spec.corrections import UNSPACED_SCRIPTS
 from cuvee.spec.curation import Decontaminate, Language, Step
 from cuvee.spec.errors import BlendError, SourceError, about
 from cuvee.spec.identity import digest
@@ -136,9 +139,14 @@ def _pin_evaluation_set(
 ) -> tuple[str, str, str | None]:
     listing = list_place(store, file, settings, obeyed)
     content = listing_digest(listing.files)
-    asset = digest("decontaminate", content, settings.field, settings.words, ALGORITHM)
-    if cached_asset(store, asset) is None:
-        save_asset(store, asset, decontamination.build_index(store, listing.files, settings))
+    # The name enters release ids, so it has the correction only for a set that this affects.
+    spaced = digest("decontaminate", content, settings.field, settings.words, ALGORITHM)
+    unspaced = digest(spaced, UNSPACED_SCRIPTS)
+    asset = next((name for name in (spaced, unspaced) if cached_asset(store, name, INDEX)), None)
+    if asset is None:
+        index = decontamination.build_index(store, listing.files, settings)
+        asset = unspaced if index.has_unspaced else spaced
+        save_asset(store, asset, msgspec.msgpack.encode(index), INDEX)
     return asset, content, listing.commit
 
 

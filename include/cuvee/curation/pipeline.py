@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuvee.curation import conditions, conversations, gopher, lengths, media, redaction, web
-from cuvee.curation.assets import read_asset
+from cuvee.curation.assets import INDEX, read_asset
 from cuvee.curation.decontamination import decontaminator
 from cuvee.curation.language import language_filter
 from cuvee.curation.minhash import band_hashes
@@ -150,7 +150,7 @@ def _check(store: str, step: PinnedStep) -> Check:
     if step.version:
         return plugin_step(step.name, given, step.version)
     if step.name == "decontaminate":
-        return decontaminator(given["name"], read_asset(open_store(store), step.asset))
+        return decontaminator(given["name"], read_asset(open_store(store), step.asset, INDEX))
     settings = getattr(spec.parse_step({step.name: given}), step.name)
     if step.name == "language":
         return language_filter(settings, read_asset(open_store(store), step.asset))

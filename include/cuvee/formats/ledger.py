@@ -232,5 +232,16 @@ class LedgerDigest:
         return xxhash.xxh3_128_hexdigest(b"".join(h.digest() for h in self._columns.values()))
 
 
+def stored_digest(store: Store, key: str) -> str:
+    """A stored ledger's digest, or an empty one if it cannot be read."""
+    hasher = LedgerDigest()
+    try:
+        for rows in read_published(store, key):
+            hasher.add(rows)
+    except StoreError:
+        return ""
+    return hasher.hexdigest()
+
+
 def _has_matches(rows: pa.Table) -> bool:
     return MATCH_FIELDS[0].name in rows.column_names

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from cuvee.formats.data_args import data_blend
 from cuvee.releases.pointer import read_latest
-from cuvee.spec.errors import StoreError, suggest
+from cuvee.spec.errors import StoreError, require_utf8, suggest
 from cuvee.spec.fields import NAME
 from cuvee.spec.findings import QualityReport, Rejected
 from cuvee.spec.identity import digest
@@ -78,6 +78,16 @@ class Release:
             ]
         return list(dict.fromkeys([*files, *(file.path for file in self.manifest.files)]))
 
+    def recorded_hashes(self) -> dict[str, str]:
+        """The SHA-256 of each shard and output, and the digest of each ledger, by key."""
+        hashes = {file.path: file.sha256 for file in self.manifest.files}
+        for source in self.manifest.sources:
+            hashes |= {ledger.path: ledger.digest for ledger in source.ledgers}
+            for shard in source.shards:
+                hashes[f"{shard.prefix}.bin"] = shard.bin_sha256
+                hashes[f"{shard.prefix}.idx"] = shard.idx_sha256
+        return hashes
+
     def listing(self, source: SourceEntry) -> list[ListedFile]:
         key = keys.listing(source.listing)
         files = self.store.load(key, list[ListedFile])
@@ -113,6 +123,7 @@ class Release:
 
 def open_release(store: Store, reference: str) -> Release:
     """`name` means the blend's latest release, and `name@id` a particular one."""
+    require_utf8(store.root, StoreError)
     blend, pinned, release = reference.partition("@")
     if not NAME.fullmatch(blend) or (pinned and not RELEASE_ID.fullmatch(release)):
         hint = "write a blend's name, or `name@id` with the id's 12 characters"

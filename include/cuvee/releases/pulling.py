@@ -17,7 +17,7 @@ from cuvee.quality.structure import ledger_problem
 from cuvee.releases.catalog import OWN_FILES, Release
 from cuvee.releases.pointer import Latest, move_latest, now, read_latest
 from cuvee.releases.report import report_html
-from cuvee.spec.errors import StoreError
+from cuvee.spec.errors import StoreError, require_utf8
 from cuvee.spec.manifest import Ledger
 from cuvee.spec.units import MIB
 from cuvee.store import Store, keys
@@ -91,6 +91,7 @@ def pull(
 ) -> Pulled:
     """`unless` is asked once any other pull to that folder has ended."""
     source, manifest, target = release.store, release.manifest, LocalStore(folder)
+    require_utf8(folder, StoreError)
     if manifest.tokenizer:
         require_nameable(folder)
     if os.path.realpath(folder) == os.path.realpath(source.root):

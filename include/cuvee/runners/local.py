@@ -14,6 +14,7 @@ from cuvee.steps.resolve import temporary_run
 from cuvee.steps.run import Run
 from cuvee.steps.select import select
 from cuvee.steps.tickets import Job, Request, Result, Ticket
+from cuvee.steps.trust import again_if_caught
 from cuvee.steps.validate import validate, validate_structure
 
 
@@ -55,10 +56,14 @@ class Mapper:
 
 def make_parts(run: Run, budgets: dict[int, int | None], mapped: Mapper) -> None:
     """The steps from plan to process, for the sources in `budgets`."""
-    batches = [
-        batch
-        for source, budget in budgets.items()
-        for batch in plan(run.ticket_for(source), budget)
-    ]
-    mapped("download", download, batches)
-    mapped("process", process, batches)
+
+    def make() -> None:
+        batches = [
+            batch
+            for source, budget in budgets.items()
+            for batch in plan(run.ticket_for(source), budget)
+        ]
+        mapped("download", download, batches)
+        mapped("process", process, batches)
+
+    again_if_caught(run, make)

@@ -20,6 +20,7 @@ from cuvee.runners.pool import Progress, available_cpus, exit_with_parent, run_j
 from cuvee.spec.errors import BlendError, CuveeError, TransientError
 from cuvee.steps.run import open_run
 from cuvee.steps.tickets import Request, Ticket
+from cuvee.steps.trust import again_if_caught
 
 log = logging.getLogger("cuvee.task")
 _MAPPED = ("download", "process", "assemble", "validate_structure")
@@ -42,7 +43,8 @@ def perform(order: Order) -> Any:
     if order.step not in _MAPPED:
         return step(ticket)
     log.info("using %d %s", workers, "process" if workers == 1 else "processes")
-    run_jobs(order.step.partition("_")[0], step(ticket), workers, _Reporter(ticket))
+    name, report = order.step.partition("_")[0], _Reporter(ticket)
+    again_if_caught(open_run(ticket), lambda: run_jobs(name, step(ticket), workers, report))
     return None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from cuvee.sources.names import named_format
+from cuvee.spec.corrections import TAR_ORDER, corrections_in
 from cuvee.spec.identity import digest
 from cuvee.spec.listing import ListedFile
 from cuvee.spec.recipe import Recipe
@@ -11,16 +12,26 @@ from cuvee.store import keys
 
 # Asked once for each part of a source, of which there may be millions.
 _identity = lru_cache(maxsize=64)(lambda recipe: recipe.identity)
+_corrections = lru_cache(maxsize=64)(corrections_in)
 
 
 def raw_folder(file: ListedFile) -> str:
     return f"{keys.RAW}/{digest(file.identity, file.size)}"
 
 
-def parts_folder(file: ListedFile, recipe: Recipe) -> str:
+def parts_identity(file: ListedFile, recipe: Recipe) -> str:
+    """What a file's parts are made from. Shard names and release ids hash this."""
     attached = filter(None, [file.attached])
     name = digest(file.identity, file.size, named_format(file.name), _identity(recipe), *attached)
     return f"{keys.PARTS}/{name}"
+
+
+def parts_folder(file: ListedFile, recipe: Recipe) -> str:
+    """Where they are cached, which is elsewhere if code that makes them has been corrected."""
+    identity, corrections = parts_identity(file, recipe), list(_corrections(recipe))
+    if named_format(file.name) == "tar":
+        corrections.append(TAR_ORDER)
+    return f"{keys.PARTS}/{digest(identity, corrections)}" if corrections else identity
 
 
 def cache_folders(files: Iterable[ListedFile], recipe: Recipe) -> list[str]:

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from blake3 import blake3
 
-from cuvee.spec.errors import SourceError
+from cuvee.spec.errors import SourceError, require_utf8
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.units import MIB
 from cuvee.store.local import file_stamp
@@ -37,11 +37,7 @@ def _files_below(path: str, ancestors: tuple[str, ...]) -> Iterator[str]:
 
 
 def hashed(path: str, name: str) -> SourceFile:
-    try:
-        name.encode()
-    except UnicodeEncodeError:
-        shown = os.fsencode(path).decode(errors="backslashreplace")
-        raise SourceError(f"the name of {shown} is not UTF-8", "rename the file") from None
+    require_utf8(path, SourceError)
     with _explained(path):
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise SourceError(f"{path} is not a regular file", "save the data to a file first")

@@ -1,10 +1,12 @@
 """The first rows of a file, at the cost of a few megabytes unless it is a tar."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from cuvee.sources import jsonl, reading, staging
+from cuvee.sources import jsonl, reading, staging, tables
 from cuvee.sources.blobs import Blob, open_blob
 from cuvee.sources.cuts import content_size, parts_in_input_order
 from cuvee.sources.names import named_format
@@ -18,6 +20,7 @@ from cuvee.store import Store
 _PEEK_SIZE = MIB
 # Each of them is a request.
 _MOST_GROUPS = 16
+_ROWS_FOR_NAMES = 100
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,23 @@ def peek(store: Store, file: SourceFile, options: ReadOptions) -> Iterator[RowBa
     else:
         batches = reading.with_any_media(_first_rows(store, file, options), store, file, options)
     return islice(batches, 1 if options.medium else None)
+
+
+def column_names(store: Store, file: SourceFile, options: ReadOptions) -> list[str]:
+    """What a file's schema, header or first rows have, for suggesting a name. It may be empty."""
+    if named_format(file.name) != "tar":
+        blob = open_blob(store, file)
+        content = staging.content_of(blob, file)
+        if content.format == "table":
+            return tables.header_names(content.pieces, options, file.uri)
+        if content.is_columnar and not content.is_wrapped:
+            return staging.schema_names(blob, content.format, file.uri)
+    names: dict[str, None] = {}
+    for batch in islice(peek(store, file, options), 1):
+        for row in range(min(len(batch), _ROWS_FOR_NAMES)):
+            with suppress(ValueError, TypeError, RecursionError):
+                names |= dict.fromkeys(dict(json.loads(batch.raw(row))))
+    return list(names)
 
 
 def _first_rows(store: Store, file: SourceFile, options: ReadOptions) -> Iterator[RowBatch]:

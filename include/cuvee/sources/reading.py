@@ -18,6 +18,7 @@ from cuvee.sources.names import is_compressed, named_format, needs_rewriting
 from cuvee.sources.options import ReadOptions, present_columns
 from cuvee.sources.rows import RowBatch
 from cuvee.sources.tars import sample_records
+from cuvee.spec.errors import CuveeError
 from cuvee.spec.identity import digest
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import ALGORITHM
@@ -63,13 +64,31 @@ def costs_whole(file: SourceFile) -> bool:
     return needs_rewriting(file.name) or file.size <= _SMALL_FILE or is_in_git(file)
 
 
-def make_cuttable(store: Store, file: SourceFile, options: ReadOptions, sampled: bool) -> Cuttable:
+class _NotStagedError(Exception):
+    """The file has still to be converted."""
+
+
+def is_cuttable(store: Store, file: SourceFile, options: ReadOptions, sampled: bool) -> bool:
+    """Whether a file that is at hand can be read in parts with no more converting."""
+    try:
+        make_cuttable(store, file, options, sampled, may_stage=False)
+    except (_NotStagedError, CuveeError):
+        # An error is for the job that works on the file to heal or report.
+        return False
+    return True
+
+
+def make_cuttable(
+    store: Store, file: SourceFile, options: ReadOptions, sampled: bool, may_stage: bool = True
+) -> Cuttable:
     """Open a file, first downloading and restaging it if that is needed and not yet done."""
 
     def staged(name: str, write: Callable[[Blob, PagedWriter], None]) -> Blob:
         folder = f"{raw_folder(file)}/{name}-{ALGORITHM}"
         if done := open_paged(store, folder):
             return done
+        if not may_stage:
+            raise _NotStagedError
         writer = PagedWriter(store, folder)
         write(download(store, file) if isinstance(blob, HubRanges) else blob, writer)
         return writer.commit()
@@ -86,7 +105,8 @@ def make_cuttable(store: Store, file: SourceFile, options: ReadOptions, sampled:
                 "tar", lambda whole, target: target.writelines(staging.unpacked(whole, file))
             )
         rows = staged(
-            "samples", lambda whole, target: target.writelines(sample_records(whole, file.uri))
+            "adjacent-samples",
+            lambda whole, target: target.writelines(sample_records(whole, file.uri)),
         )
         return Cuttable(rows, "carried", archive=blob)
     content = staging.content_of(blob, file)

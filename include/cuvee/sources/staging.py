@@ -96,6 +96,16 @@ def regroup(blob: Blob, form: str, options: ReadOptions, target: io.RawIOBase, o
                 writer.write_table(table)
 
 
+def schema_names(blob: Blob, form: str, origin: str) -> list[str]:
+    """The columns of a Parquet or Arrow file."""
+    from cuvee.sources import parquet
+
+    with parquet.explained(origin):
+        if form == "parquet":
+            return list(parquet.open_parquet(blob).schema_arrow.names)
+        return list(_arrow_batches(blob, origin)[0].names)
+
+
 def _arrow_batches(blob: Blob, origin: str) -> tuple[Any, Iterable[Any]]:
     import pyarrow as pa
 

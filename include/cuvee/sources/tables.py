@@ -72,6 +72,10 @@ def table_records(pieces: Pieces, options: ReadOptions, origin: str) -> Iterator
             yield record(offset, line, {column: cells[at] for column, at in places.items()})
 
 
+def header_names(pieces: Pieces, options: ReadOptions, origin: str) -> list[str]:
+    return [name.strip() for name in _trimmed(_find_header(pieces, options, origin).cells)]
+
+
 def _find_header(pieces: Pieces, options: ReadOptions, origin: str) -> Header:
     """The first row that names the content column, below any titles."""
     wanted = {_folded(name) for name in options.content_columns}

@@ -9,7 +9,7 @@ from typing import Any
 from cuvee.sources.blobs import Blob, BlobReader
 from cuvee.sources.jsonl import ERROR
 from cuvee.sources.plain_text import record
-from cuvee.spec.errors import damaged_file
+from cuvee.spec.errors import SourceError, damaged_file
 from cuvee.spec.reasons import Dropped
 from cuvee.spec.units import MIB
 
@@ -22,7 +22,7 @@ _OUTSIDE = re.compile(r"^([/\\]|[A-Za-z]:)|(^|[/\\])\.\.([/\\]|$)")
 def sample_records(archive: Blob, origin: str) -> Iterator[bytes]:
     """Each has its key, and the start and size of each of its parts."""
     sample: dict[str, Any] = {}
-    offset = 0
+    offset, earlier = 0, _EarlierSamples(origin)
     for member in _members(archive, origin):
         name = _NAME.fullmatch(member.name.removeprefix("./"))
         if name is None or member.isdir() or name[2].startswith("cuvee:"):
@@ -30,6 +30,7 @@ def sample_records(archive: Blob, origin: str) -> Iterator[bytes]:
         key, part = name[1], name[2].lower()
         if sample.get(KEY) != key or part in sample:
             if sample:
+                earlier.add(sample)
                 yield record(offset, 0, sample)
             sample, offset = {KEY: key}, member.offset
         sample[part] = [member.offset_data, member.size]
@@ -37,7 +38,30 @@ def sample_records(archive: Blob, origin: str) -> Iterator[bytes]:
         if _OUTSIDE.search(member.name) or not member.isreg() or member.issparse():
             sample[ERROR] = Dropped.OUTSIDE_SOURCE.value
     if sample:
+        earlier.add(sample)
         yield record(offset, 0, sample)
+
+
+class _EarlierSamples:
+    """Notices a sample whose members lie apart, as `tar` leaves them unless it is told to sort."""
+
+    def __init__(self, origin: str) -> None:
+        self._origin = origin
+        self._parts: dict[str, frozenset[str]] = {}
+        # Nearly all samples have the same parts, so one set serves them all.
+        self._shared: dict[frozenset[str], frozenset[str]] = {}
+
+    def add(self, sample: dict[str, Any]) -> None:
+        key, parts = sample[KEY], frozenset(sample.keys() - {KEY, ERROR})
+        before = self._parts.get(key)
+        # With the same parts again, it is another sample: some writers reuse their keys.
+        if before and before.isdisjoint(parts):
+            raise SourceError(
+                f"{self._origin} has {key}.{min(before)} and {key}.{min(parts)} apart, "
+                "and a sample's members must be adjacent",
+                "pack it again with `tar --sort=name`, with each sample's files in one folder",
+            )
+        self._parts[key] = self._shared.setdefault(parts, parts)
 
 
 def _members(archive: Blob, origin: str) -> Iterator[tarfile.TarInfo]:

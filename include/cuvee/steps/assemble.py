@@ -1,8 +1,9 @@
 """assemble: copy the selected tokens into shards. Nothing is tokenized here."""
 
 import hashlib
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -28,8 +29,12 @@ from cuvee.steps.soundness import write_unless_sound
 from cuvee.steps.stretches import Stretch, stretches
 from cuvee.steps.tickets import Advance, Job, Ticket
 from cuvee.steps.validate import segment_problems
+from cuvee.steps.write_once import WriteOnce
 from cuvee.store import Store, keys
 from cuvee.store.base import Sink, Write
+
+# Takes a key, and a function that gives the file's SHA-256 once all of it is written.
+_OpenFile = Callable[[str, Callable[[], str]], AbstractContextManager[Write]]
 
 
 def assemble(ticket: Ticket) -> list[Job]:
@@ -39,19 +44,27 @@ def assemble(ticket: Ticket) -> list[Job]:
 def _assemble(run: Run, segment: Segment, advance: Advance) -> None:
     check = partial(segment_problems, run, segment.key)
     write = partial(_write, run, segment, advance)
-    write_unless_sound(run.store, receipt_key(segment.key), check, write)
+    write_unless_sound(run, receipt_key(segment.key), SegmentReceipt, check, write)
 
 
 def _write(run: Run, segment: Segment, advance: Advance) -> SegmentReceipt:
     dtype = run.token_dtype
     path, hasher = f"{keys.LEDGERS}/{segment.key}.parquet", ledger.LedgerDigest()
     kept = np.zeros(len(SPLITS), np.int64)
+    once = WriteOnce(run, receipt_key(segment.key))
+
+    @contextmanager
+    def open_file(key: str, sha256: Callable[[], str]) -> Iterator[Write]:
+        with once.writer(key, sha256, segment.size) as draft:
+            yield draft.write
+
     with ExitStack() as files:
         shards = [
-            _ShardWriter(run.store, files, shard_prefix(segment.key, split), split, dtype)
+            _ShardWriter(open_file, files, shard_prefix(segment.key, split), split, dtype)
             for split in SPLITS
         ]
-        sink = Sink(files.enter_context(run.store.writer(path)))
+        draft = files.enter_context(once.writer(path, hasher.hexdigest, 0, ledger.stored_digest))
+        sink = Sink(draft.write)
         schema = ledger.published_schema(segment.has_matches)
         writer = files.enter_context(ledger.LedgerWriter(sink, schema))
         for stretch in stretches(run, segment):
@@ -75,7 +88,9 @@ def write_pair(run: Run, segment: Segment, target: Store, prefix: str, advance: 
     """A segment with no holdout, as a pair outside any release. Returns its `.bin`'s BLAKE3."""
     dtype = run.token_dtype
     with ExitStack() as files:
-        shard = _ShardWriter(target, files, prefix, "train", dtype, published=False)
+        shard = _ShardWriter(
+            lambda key, _: target.writer(key), files, prefix, "train", dtype, published=False
+        )
         for stretch in stretches(run, segment):
             _copy_tokens(stretch, [shard], dtype, advance)
         # An old index beside new tokens would be read without complaint.
@@ -113,14 +128,14 @@ class _ShardWriter:
 
     def __init__(
         self,
-        store: Store,
+        open_file: _OpenFile,
         files: ExitStack,
         prefix: str,
         split: str,
         dtype: np.dtype[Any],
         published: bool = True,
     ) -> None:
-        self._store, self._files, self._split, self._dtype = store, files, split, dtype
+        self._open, self._files, self._split, self._dtype = open_file, files, split, dtype
         self._prefix, self._hasher = prefix, files.enter_context(ThreadPoolExecutor(1))
         self._write: Write | None = None
         self._published, self._sha256, self._blake3 = published, hashlib.sha256(), blake3()
@@ -128,7 +143,8 @@ class _ShardWriter:
 
     def write(self, data: memoryview) -> None:
         if self._write is None:
-            self._write = self._files.enter_context(self._store.writer(f"{self._prefix}.bin"))
+            file = self._open(f"{self._prefix}.bin", self._sha256.hexdigest)
+            self._write = self._files.enter_context(file)
         # A shard is one job, so hashing beside the write is all that a spare core can do for it.
         if len(data) >= MIB:
             hashing = self._hasher.submit(self._hash, data)
@@ -148,7 +164,7 @@ class _ShardWriter:
 
     def finish(self) -> Shard:
         lengths, hasher = np.concatenate(self.lengths), hashlib.sha256()
-        with self._store.writer(f"{self._prefix}.idx") as write:
+        with self._open(f"{self._prefix}.idx", hasher.hexdigest) as write:
             for data in index_pieces(lengths, self._dtype):
                 write(data)
                 hasher.update(data)

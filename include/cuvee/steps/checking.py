@@ -10,10 +10,11 @@ from cuvee.quality.metrics import COLUMNS
 from cuvee.quality.rules import rules_for
 from cuvee.quality.suite import configured
 from cuvee.sources.paths import require_local_paths
-from cuvee.spec.blend import Blend
-from cuvee.spec.errors import BlendError, about_source, suggest
+from cuvee.spec.blend import Blend, Source
+from cuvee.spec.errors import BlendError, about_source, some_of, suggest
 from cuvee.spec.loading import check_schedule, load_blend
 from cuvee.spec.lock import lock_path, read_lock
+from cuvee.spec.place import name_from_location
 from cuvee.tokens.pinning import chat_template, tokenizer_folder
 
 
@@ -24,7 +25,12 @@ class CheckedSource(Struct, frozen=True):
     budget: int | None
 
 
-def check_blend(path: Path) -> list[CheckedSource]:
+class Checked(Struct, frozen=True):
+    sources: list[CheckedSource]
+    warnings: list[str]
+
+
+def check_blend(path: Path) -> Checked:
     file = load_blend(path)
     blend = file.blend
     if blend.tokenizer:
@@ -40,12 +46,40 @@ def check_blend(path: Path) -> list[CheckedSource]:
         with about_source(source.name):
             locations = map(file.locate, source.path)
             require_local_paths(locations, file.store_uri(), bool(source.sample_type))
-    return [
+    sources = [
         CheckedSource(
             source.name, source.hf_dataset or ", ".join(source.path), float(share), budget
         )
         for source, share, budget in zip(blend.sources, blend.shares, blend.budgets, strict=True)
     ]
+    return Checked(sources, blend_warnings(blend))
+
+
+def blend_warnings(blend: Blend) -> list[str]:
+    """What a valid blend says that its author may well not mean."""
+    warnings = []
+    for name, output in (("JSONL", blend.outputs.jsonl), ("packed", blend.outputs.packed)):
+        if output and len(blend.sources) > 1 and not blend.target_tokens:
+            warnings.append(f"{name} files carry no weights; set `target_tokens` to meet them")
+    if blend.tokenizer and any(s.repetitions or s.subset for s in blend.sources):
+        warnings.append("`repetitions` and `subset` apply to Energon alone, not to data_blend.txt")
+    for source in blend.sources:
+        if lost := _lost_evaluation_sets(blend, source):
+            warnings.append(
+                f"source `{source.name}` is not decontaminated against {some_of(lost)}, because "
+                "its own `curation` replaces the blend's; list `decontaminate` there too"
+            )
+    return warnings
+
+
+def _lost_evaluation_sets(blend: Blend, source: Source) -> list[str]:
+    own = [step.decontaminate for step in blend.steps_of(source) if step.decontaminate]
+    lost = []
+    for wanted in (step.decontaminate for step in blend.curation if step.decontaminate):
+        fields = {field for one in own if one.location == wanted.location for field in one.field}
+        if not fields.issuperset(wanted.field):
+            lost.append(f"`{wanted.name or name_from_location(wanted)}`")
+    return lost
 
 
 def check_expectations(blend: Blend) -> None:

@@ -70,9 +70,14 @@ def _outputs(run: Run, selection: Selection) -> tuple[list[OutputFile], list[Out
     names = [source.name for source in run.blend.sources]
     receipts = read_ahead(lambda made: run.store.load(made[0], ExportReceipt), selection.exports)
     files, totals = [], dict[tuple[str, int, str], OutputRows]()
-    for (_, source), receipt in zip(selection.exports, receipts, strict=True):
+    counted_folders: dict[str, str] = {}
+    for (receipt_at, source), receipt in zip(selection.exports, receipts, strict=True):
         files += [replace(f, source="" if source is None else names[source]) for f in receipt.files]
         for source, rows in receipt.rows:
+            # Each format of an output has a folder, and all hold the same rows.
+            folder = keys.unit(receipt_at)
+            if counted_folders.setdefault(rows.output, folder) != folder:
+                continue
             key = (rows.output, source, rows.split)
             totals[key] = (
                 totals[key] + rows if key in totals else replace(rows, source=names[source])

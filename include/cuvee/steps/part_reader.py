@@ -18,6 +18,7 @@ from cuvee.steps.parts import (
 )
 from cuvee.steps.process import build_part
 from cuvee.steps.run import Run
+from cuvee.steps.trust import distrusted_versions
 from cuvee.store import MissingKeyError
 from cuvee.store.threads import read_ahead
 
@@ -31,7 +32,7 @@ class PartReader:
     def __init__(self, run: Run, source: int, part: Part, known: PartReceipt | None = None) -> None:
         self._run, self._source, self.part = run, source, part
         self.key = part_key(part, run.recipe(source))
-        receipt = known or load_receipt(run.store, part, run.recipe(source))
+        receipt = known or load_receipt(run, source, part, distrusted_versions(run))
         self.receipt = receipt or build_part(run, source, part)
 
     def ledger(self, fetched: bytes | None = None) -> Iterator[pa.Table]:

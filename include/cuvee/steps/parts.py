@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 import xxhash
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from cuvee.sources import cuts
 from cuvee.sources.cuts import Part
-from cuvee.sources.folders import parts_folder
+from cuvee.sources.folders import parts_folder, parts_identity
 from cuvee.sources.reading import grain
 from cuvee.spec.errors import about_source
 from cuvee.spec.identity import digest
@@ -17,6 +17,7 @@ from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import Recipe
 from cuvee.spec.units import MIB
 from cuvee.steps.run import Run
+from cuvee.steps.trust import distrusted_versions
 from cuvee.store import Store, keys
 from cuvee.store.base import Write
 from cuvee.store.threads import read_ahead
@@ -50,6 +51,14 @@ class PartReceipt(Struct, frozen=True):
     examples: list[Example]
     side_hashes: dict[str, list[str]] = {}
     """As `token_hashes`, for each other file of the part, by its suffix."""
+    fastokens: str | UnsetType = UNSET
+    """The version that was installed. Receipts of Cuvee 0.1.0 do not say."""
+
+    def is_suspect(self, distrusted: list[str]) -> bool:
+        """Whether one of those versions of fastokens may have made its tokens."""
+        if self.why_slow or not distrusted:
+            return False
+        return self.fastokens is UNSET or self.fastokens in distrusted
 
 
 class SealedReceipt(Struct, frozen=True):
@@ -93,9 +102,16 @@ def part_key(part: Part, recipe: Recipe) -> str:
     return f"{parts_folder(part.file, recipe)}/{part.label}"
 
 
-def load_receipt(store: Store, part: Part, recipe: Recipe) -> PartReceipt | None:
-    sealed = store.cached(f"{part_key(part, recipe)}.json", SealedReceipt)
-    return sealed.receipt if sealed and sealed.digest == digest(sealed.receipt) else None
+def part_identity(part: Part, recipe: Recipe) -> str:
+    return f"{parts_identity(part.file, recipe)}/{part.label}"
+
+
+def load_receipt(run: Run, source: int, part: Part, distrusted: list[str]) -> PartReceipt | None:
+    """None if the part has to be built: it is not cached, or is damaged, or is suspect."""
+    sealed = run.store.cached(f"{part_key(part, run.recipe(source))}.json", SealedReceipt)
+    if sealed is None or sealed.digest != digest(sealed.receipt):
+        return None
+    return None if sealed.receipt.is_suspect(distrusted) else sealed.receipt
 
 
 def save_receipt(store: Store, part: Part, recipe: Recipe, receipt: PartReceipt) -> None:
@@ -119,10 +135,11 @@ def parts_with_receipts(run: Run, source: int) -> Iterator[tuple[Part, PartRecei
         parts = cuts.parts_in_input_order(files)
     # One listing of the cache answers for a thousand files a request.
     known = set(run.store.children(keys.PARTS)) if len(files) > _MANY_FILES else None
+    distrusted = distrusted_versions(run)
 
     def with_receipt(part: Part) -> tuple[Part, PartReceipt | None]:
         is_absent = known is not None and _folder_name(part.file, recipe) not in known
-        return part, None if is_absent else load_receipt(run.store, part, recipe)
+        return part, None if is_absent else load_receipt(run, source, part, distrusted)
 
     return read_ahead(with_receipt, parts, threads=16)
 

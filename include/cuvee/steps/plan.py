@@ -3,11 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cuvee.formats import arrow, ledger
 from cuvee.sources.cuts import Part, content_size
+from cuvee.sources.hub_download import downloaded, on_hub
+from cuvee.sources.names import needs_rewriting
+from cuvee.sources.options import read_options
+from cuvee.sources.reading import is_cuttable
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import Recipe
 from cuvee.spec.units import GIB, MIB
@@ -16,6 +22,8 @@ from cuvee.steps.parts import PartReceipt, is_capped, part_key, parts_with_recei
 from cuvee.steps.process import build_part
 from cuvee.steps.run import Run, in_batches, open_run
 from cuvee.steps.tickets import Ticket
+from cuvee.steps.where_columns import require_where_columns
+from cuvee.store.threads import read_ahead
 
 # Airflow's scheduler slows well before its limit of 1,024 mapped tasks.
 MOST_BATCHES = 128
@@ -70,19 +78,36 @@ def plan(ticket: Ticket, budget: int | None = None) -> list[Ticket]:
     """
     run, source = open_run(ticket), ticket.source
     recipe = run.recipe(source)
-    parts = distinct_parts(
-        schedule(run, source, budget or run.blend.budgets[source]).pending, recipe
-    )
+    walk = schedule(run, source, budget or run.blend.budgets[source])
+    parts = distinct_parts(walk.pending, recipe)
     fetches = fetches_for(parts)
+    has_work = read_ahead(partial(_has_work, run, source), fetches, threads=16)
+    fetches = [fetch for fetch, is_needed in zip(fetches, has_work, strict=True) if is_needed]
     sizes = [work_size(part) for part in parts]
     count = min(sum(sizes) // BATCH_SIZE + 1, MOST_BATCHES, len(parts))
     fetch_sizes = [sum(part.size for part in fetch.parts) for fetch in fetches]
-    for batch, chosen in enumerate(in_batches(fetches, fetch_sizes, count)):
+    downloads = in_batches(fetches, fetch_sizes, count)
+    for batch, chosen in enumerate(downloads):
         run.save(f"download-{source}-{batch}", chosen)
     for batch, processed in enumerate(in_batches(parts, sizes, count)):
         run.save(f"process-{source}-{batch}", processed)
     run.save(f"plan-{source}", [part_key(part, recipe) for part in parts])
-    return [run.ticket_for(source, batch) for batch in range(count)]
+    return [
+        replace(run.ticket_for(source, batch), has_downloads=bool(downloads[batch]))
+        for batch in range(count)
+    ]
+
+
+def _has_work(run: Run, source: int, fetch: Fetch) -> bool:
+    """Whether a file must be copied from the Hub, or converted once for all of its parts."""
+    if on_hub(fetch.file):
+        if not downloaded(run.store, fetch.file):
+            return True
+    elif len(fetch.parts) == 1 and not needs_rewriting(fetch.file.name):
+        # Not worth a request to find out: if it is needed after all, `process` does it.
+        return False
+    options, sampled = read_options(run.recipe(source)), fetch.parts[0].seed is not None
+    return not is_cuttable(run.store, fetch.file, options, sampled)
 
 
 def schedule(
@@ -93,8 +118,11 @@ def schedule(
     A capped source's first parts are built to learn its rate, unless `guess` can supply one.
     """
     max_rows = run.blend.sources[source].max_samples
-    walk = Schedule()
+    walk, has_columns = Schedule(), False
     for part, receipt in parts_with_receipts(run, source):
+        if receipt is None and not (has_columns or walk.known.tokens):
+            require_where_columns(run, source)
+            has_columns = True
         walk.cached += receipt is not None
         too_little = walk.known.size < (_PROBE_SIZE if walk.known.tokens else _LONGEST_PROBE)
         if receipt is None and too_little and not guess and is_capped(run, source):

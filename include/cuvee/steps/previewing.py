@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from io import BytesIO
 from itertools import pairwise
 
@@ -20,7 +21,7 @@ from cuvee.spec.findings import Rejected
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.reasons import RowError
 from cuvee.steps.deduplicating import duplicate_reason, key_columns, match_keys
-from cuvee.steps.process import encoder_of, example_of, tokenizer_of
+from cuvee.steps.process import audited, example_of, tokenizer_of
 from cuvee.steps.run import Run
 from cuvee.steps.tally import matched
 
@@ -49,12 +50,12 @@ def first_rows(run: Run, source: int) -> Iterator[tuple[SourceFile, RowBatch, in
     """The start of a few files from across a source, each batch with the lines before it."""
     recipe, files = run.recipe(source), [file for file in run.files(source) if file.size]
     tokenizer = tokenizer_of(run)
-    encoder = encoder_of(tokenizer)
     with about_source(run.blend.sources[source].name):
         for file in files[:: max(-(-len(files) // _FILES_READ), 1)]:
             lines = 0
             for batch in peek(run.store, file, read_options(recipe)):
-                yield file, batch, lines, curate(batch, recipe, run.store.root, tokenizer, encoder)
+                work = partial(curate, batch, recipe, run.store.root, tokenizer)
+                yield file, batch, lines, audited(run, work)
                 lines += batch.line_count
 
 

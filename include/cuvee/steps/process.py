@@ -21,7 +21,7 @@ from cuvee.sources.rows import RowBatch
 from cuvee.spec.errors import about_source, some_of
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.spec.redaction import excerpt
-from cuvee.steps import parts
+from cuvee.steps import parts, trust
 from cuvee.steps.parts import Example, PartFiles, PartReceipt
 from cuvee.steps.run import Run, open_run
 from cuvee.steps.tickets import Advance, Job, Ticket, quietly
@@ -50,7 +50,7 @@ def process(ticket: Ticket) -> list[Job]:
 def _process(ticket: Ticket, part: Part, advance: Advance) -> None:
     run = open_run(ticket)
     # An earlier attempt, or another build, may have finished it since the plan was made.
-    if parts.load_receipt(run.store, part, run.recipe(ticket.source)) is None:
+    if parts.load_receipt(run, ticket.source, part, trust.distrusted_versions(run)) is None:
         build_part(run, ticket.source, part, advance)
 
 
@@ -64,8 +64,24 @@ def tokenizer_of(run: Run) -> Tokenizer | None:
     return _loaded[sha256]
 
 
-def encoder_of(tokenizer: Tokenizer | None) -> GuardedEncoder | None:
-    return GuardedEncoder(tokenizer.engine, tokenizer.engine.why_slow) if tokenizer else None
+def encoder_of(run: Run) -> GuardedEncoder | None:
+    tokenizer = tokenizer_of(run)
+    if tokenizer is None:
+        return None
+    is_caught = trust.fastokens_version() in trust.distrusted_versions(run)
+    return GuardedEncoder(
+        tokenizer.engine, trust.CAUGHT if is_caught else tokenizer.engine.why_slow
+    )
+
+
+def audited(run: Run, work: Callable[[GuardedEncoder | None], T]) -> T:
+    """Do some encoding, and do it again with the reference if the audit catches fastokens."""
+    try:
+        return work(encoder_of(run))
+    except MismatchError:
+        log.warning("%s; all that it tokenized will be done again, slowly", trust.CAUGHT)
+        trust.distrust_fastokens(run)
+        return work(encoder_of(run))
 
 
 def healing(work: Callable[[], T]) -> T:
@@ -79,26 +95,15 @@ def healing(work: Callable[[], T]) -> T:
 
 
 def build_part(run: Run, source: int, part: Part, advance: Advance = quietly) -> PartReceipt:
-    tokenizer = tokenizer_of(run)
-    attempt = partial(_write, run, source, part, tokenizer, advance)
+    write = partial(_write, run, source, part, advance)
     with about_source(run.blend.sources[source].name, part.file.name):
-        try:
-            return healing(attempt)
-        except MismatchError:
-            assert tokenizer
-            # What was wrong once may be wrong where no audit looks: stop trusting it.
-            tokenizer.engine.why_slow = "an audit caught fastokens giving other ids"
-            return healing(attempt)
+        return healing(partial(audited, run, write))
 
 
 def _write(
-    run: Run,
-    source: int,
-    part: Part,
-    tokenizer: Tokenizer | None,
-    advance: Advance,
+    run: Run, source: int, part: Part, advance: Advance, encoder: GuardedEncoder | None
 ) -> PartReceipt:
-    recipe, encoder = run.recipe(source), encoder_of(tokenizer)
+    recipe, tokenizer = run.recipe(source), tokenizer_of(run)
     key, dtype = parts.part_key(part, recipe), run.token_dtype
     ledger_file, examples, seen = io.BytesIO(), list[Example](), Counter[str]()
     rows = lines = tokens = 0
@@ -136,6 +141,7 @@ def _write(
         fallback_documents=encoder.fallback_documents if encoder else 0,
         examples=examples,
         side_hashes=hashes,
+        fastokens=trust.fastokens_version(),
     )
     parts.save_receipt(run.store, part, recipe, receipt)
     return receipt

@@ -19,6 +19,7 @@ from cuvee.steps.manifest import rejected_rows, run_facts
 from cuvee.steps.run import Run, open_run
 from cuvee.steps.select import Selection
 from cuvee.steps.tickets import LatestOutcome, PartCounts, Result, Ticket
+from cuvee.steps.trust import require_same_trust
 from cuvee.store import keys
 from cuvee.store.base import readable_json
 from cuvee.store.threads import read_ahead
@@ -37,6 +38,7 @@ def publish(ticket: Ticket) -> Result:
     # A run that waited longer than its claims last may have lost files to `cuvee gc`.
     if not all(read_ahead(run.store.stat, release.shared_files())):
         raise StoreError("some of the release's files were removed after validation", "build again")
+    require_same_trust(run)
     if not run.store.stat(release.key("manifest.json")):
         _write_release(run, release, selection, report)
     latest = _move_pointer(run, manifest)

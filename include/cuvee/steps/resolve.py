@@ -9,11 +9,12 @@ from cuvee.releases import claims
 from cuvee.releases.output_dir import require_replaceable
 from cuvee.releases.pointer import read_latest
 from cuvee.sources.folders import cache_folders
-from cuvee.spec.errors import BlendError, some_of
+from cuvee.spec.errors import BlendError, StoreError, require_utf8, some_of
+from cuvee.spec.identity import digest
 from cuvee.spec.loading import BlendFile, load_blend, with_overrides
 from cuvee.spec.lock import Lock, lock_path, read_lock
 from cuvee.spec.manifest import TokenizerEntry
-from cuvee.steps.checking import check_expectations
+from cuvee.steps.checking import blend_warnings, check_expectations
 from cuvee.steps.locking import required_lock
 from cuvee.steps.pins import not_covered, pin_blend
 from cuvee.steps.run import Resolved, Run, open_run
@@ -30,12 +31,17 @@ def resolve(request: Request, written: BlendFile | None = None) -> Ticket:
     store, run = open_store(file.store_uri(request.store)), uuid.uuid4().hex
     if request.shared_folders is not None:
         require_visible(file, store.root, request.shared_folders)
+    if request.publishes:
+        require_utf8(store.root, StoreError)
     if request.publishes and file.blend.tokenizer:
         require_nameable(store.root)
     if request.publishes and file.blend.output_dir:
+        require_utf8(file.locate(file.blend.output_dir), BlendError)
         require_replaceable(file.locate(file.blend.output_dir))
     check_expectations(file.blend)
     try:
+        if request.publishes:
+            store.require_conditional_writes(keys.note(run, "probe"))
         store.save(
             keys.note(run, "resolved"), _resolve(store, run, file, request, file is not written)
         )
@@ -64,11 +70,7 @@ def _resolve(
     # All of them, because a snapshot, a model or a list of media has no name until it is made.
     is_curated = any(blend.steps_of(source) or source.sample_type for source in blend.sources)
     claims.claim(store, run, [keys.TOKENIZERS, *[keys.RAW] * is_curated])
-    for name, output in (("JSONL", blend.outputs.jsonl), ("packed", blend.outputs.packed)):
-        if output and len(blend.sources) > 1 and not blend.target_tokens:
-            warnings.append(f"{name} files carry no weights; set `target_tokens` to meet them")
-    if blend.tokenizer and any(s.repetitions or s.subset for s in blend.sources):
-        warnings.append("`repetitions` and `subset` apply to Energon alone, not to data_blend.txt")
+    warnings += blend_warnings(blend)
     pinned = pin_blend(
         store, file, lock, [s.name for s in blend.sources] if request.refresh else []
     )
@@ -78,11 +80,12 @@ def _resolve(
         needed += cache_folders(files, recipe)
     listings = [keys.unit(keys.listing(source.listing)) for source in pinned.lock.sources]
     claims.claim(store, run, needed + listings)
-    tokenizer = None
+    tokenizer, encoding = None, ""
     if pin and blend.tokenizer:
         snapshot = load_snapshot(store, pin.sha256)
         facts = (pin.commit, pin.sha256, snapshot.vocab_size, snapshot.eod_id)
         tokenizer = TokenizerEntry(blend.tokenizer, *facts)
+        encoding = digest(snapshot.definition)
     return Resolved(
         blend=blend.model_dump(mode="json", exclude_defaults=True),
         config_text=file.text,
@@ -97,6 +100,7 @@ def _resolve(
         requested_by=request.requested_by,
         latest_version=latest_version,
         warnings=warnings + pinned.warnings,
+        encoding=encoding,
     )
 
 

@@ -36,6 +36,8 @@ class Resolved(Struct, frozen=True):
     latest_version: str | None
     """The pointer when the run began. If it has moved since, this run leaves it alone."""
     warnings: list[str]
+    encoding: str = ""
+    """A digest of how the tokenizer turns text into ids, whatever its chat template."""
 
 
 @dataclass(frozen=True)

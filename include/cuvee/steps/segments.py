@@ -16,7 +16,7 @@ from cuvee.spec.errors import about_source
 from cuvee.spec.identity import digest
 from cuvee.spec.manifest import Ledger, Shard
 from cuvee.spec.recipe import Recipe
-from cuvee.steps.parts import part_key
+from cuvee.steps.parts import part_identity
 from cuvee.steps.run import Run, open_run
 from cuvee.steps.tickets import Advance, Job, Ticket
 from cuvee.store import keys
@@ -55,6 +55,8 @@ class SegmentReceipt(Struct, frozen=True):
     witnesses: list[str]
     sound_at: str = ""
     """A digest of the above and the files' stamps, from when they last passed validation."""
+    distrusted: list[str] = []
+    """The versions of fastokens that had no part in it."""
 
     @property
     def paths(self) -> list[str]:
@@ -151,6 +153,6 @@ class Segmenter:
 
     def _key(self, pieces: list[Piece]) -> str:
         recipe, holdout = self._run.recipe(self._source), self._run.blend.holdout
-        rows = [(part_key(p.part, recipe), p.part.file.name, p.start, p.stop) for p in pieces]
+        rows = [(part_identity(p.part, recipe), p.part.file.name, p.start, p.stop) for p in pieces]
         matches = [(index, piece.matches) for index, piece in enumerate(pieces) if piece.matches]
         return digest(rows, float(holdout.valid), float(holdout.test), *matches)

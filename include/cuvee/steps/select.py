@@ -24,6 +24,7 @@ from cuvee.steps.run import Run, in_batches, open_run
 from cuvee.steps.segments import Piece, Segment, Segmenter, lengths_of, receipt_key, shard_prefix
 from cuvee.steps.tally import Tally, duplicate_examples, keep_examples, require_documents
 from cuvee.steps.tickets import Ticket
+from cuvee.steps.trust import again_if_caught, note_trust
 from cuvee.store.keys import unit
 
 _BATCH_SIZE = 8 * GIB
@@ -70,7 +71,13 @@ class PartsUsed:
 
 def select(ticket: Ticket) -> list[Ticket]:
     """One ticket for each batch of `assemble` and `validate`."""
-    run, used = open_run(ticket), PartsUsed()
+    run = open_run(ticket)
+    return again_if_caught(run, lambda: _select(run))
+
+
+def _select(run: Run) -> list[Ticket]:
+    note_trust(run)
+    used = PartsUsed()
     sources: list[Selected] = []
     every: list[Segment] = []
     outputs, splits = run.blend.outputs, list[list[str]]()

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from cuvee.spec.identity import digest
 from cuvee.steps.outputs.export import ExportReceipt
+from cuvee.steps.run import Run
 from cuvee.steps.segments import SegmentReceipt
+from cuvee.steps.trust import require_same_trust
 from cuvee.store import Store
 
 R = TypeVar("R", SegmentReceipt, ExportReceipt)
@@ -33,11 +35,14 @@ def problems_of(
 
 
 def write_unless_sound(
-    store: Store, key: str, check: Callable[[], list[str]], write: Callable[[], R]
+    run: Run, key: str, kind: type[R], check: Callable[[], list[str]], write: Callable[[], R]
 ) -> None:
-    if store.stat(key):
+    """Write the files of the receipt at `key`, unless they are there and can be trusted."""
+    distrusted = require_same_trust(run)
+    receipt = run.store.cached(key, kind)
+    if receipt and set(receipt.distrusted).issuperset(distrusted):
         problems = check()
         if not problems:
             return
         log.warning("%s; writing it again", problems[0])
-    store.save(key, write())
+    run.store.save(key, replace(write(), distrusted=distrusted))

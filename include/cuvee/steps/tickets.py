@@ -31,6 +31,8 @@ class Ticket(Struct, frozen=True, omit_defaults=True):
     run: str
     source: int = 0
     batch: int = 0
+    has_downloads: bool = False
+    """Whether `download` has anything to do for this batch."""
 
 
 class PartCounts(Struct, frozen=True):

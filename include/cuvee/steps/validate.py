@@ -59,7 +59,7 @@ def validate(ticket: Ticket) -> Ticket:
     claim(run.store, run.id, [Release(run.store, manifest).unit])
     published = find_release(run.store, manifest.blend, manifest.release)
     if published and not problems:
-        _require_same_files(published.manifest, manifest)
+        _require_same_files(run, selection, published.manifest, manifest)
         # The same id means the same metrics and the same rules.
         report = published.quality()
     else:
@@ -92,17 +92,23 @@ def _with_drift(run: Run, manifest: Manifest, report: QualityReport) -> QualityR
     return QualityReport(checks, tables)
 
 
-def _require_same_files(published: Manifest, built: Manifest) -> None:
+def _require_same_files(
+    run: Run, selection: Selection, published: Manifest, built: Manifest
+) -> None:
     differing = [
         f"source `{after.name}`"
         for before, after in zip(published.sources, built.sources, strict=True)
         if (before.shards, before.ledgers) != (after.shards, after.ledgers)
     ]
     if differing or published.files != built.files:
+        # Or they would go on vouching for these bytes, and no build could put the right ones back.
+        receipts = [receipt_key(key) for source in selection.sources for key in source.segments]
+        for key in (*receipts, *dict(selection.exports)):
+            run.store.delete(key)
         raise QualityError(
             f"{next(iter(differing), 'an output')} was rebuilt with other bytes than "
             f"release {published.release} recorded for the same inputs",
-            "compare the library versions in that release's run.json, and report this",
+            "build with the library versions in that release's run.json, or into another store",
         )
 
 

@@ -26,6 +26,12 @@ def run_program(command: Callable[[], object]) -> None:
         sys.exit(128 + signal.SIGINT)
     except CuveeError as error:
         sys.exit(printable(f"error: {error}"))
+    except UnicodeEncodeError as error:
+        # Python passes on the stray bytes of an argument or a path as these.
+        if not "\udc80" <= error.object[error.start] <= "\udcff":
+            raise
+        text = error.object[max(error.start - 60, 0) : error.end + 60]
+        sys.exit(printable(f"error: `{text}` is not UTF-8\n\nhint: rename it, or choose another"))
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise

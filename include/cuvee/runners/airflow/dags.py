@@ -21,7 +21,8 @@ _RETRIES = {
     "retry_exponential_backoff": 2.0,
     "max_retry_delay": timedelta(minutes=10),
 }
-# Mapping over nothing skips a task. A fully cached source does, and the run must go on.
+# Mapping over nothing skips a task. A source with nothing to fetch or make does, and the run must
+# go on.
 _AFTER_MAPPED = TriggerRule.NONE_FAILED
 
 
@@ -58,9 +59,7 @@ def blend_dag(file: BlendFile) -> DAG:
         # Users' text reaches tasks by closure: Airflow would render it as a template in arguments.
         @task(multiple_outputs=False, **task_options(blend.resources.resolve))
         def resolve(dag_run: Any = None) -> Any:
-            return run_step(
-                "resolve", lambda: form.request(file, dag_run), None, blend.resources.resolve.cpus
-            )
+            return run_step("resolve", lambda: form.request(file, dag_run), None, blend)
 
         ticket = resolve()
         selected = _step(blend, "select", trigger_rule=_AFTER_MAPPED)(ticket)
@@ -68,8 +67,10 @@ def blend_dag(file: BlendFile) -> DAG:
             name = f"{index:02d}_{slug(source.name)}"
             with TaskGroup(name, group_display_name=source.name):
                 batches = _step(blend, "plan", source)(ticket)
-                downloaded = _step(blend, "download", source).expand(ticket=batches)
-                processed = _step(blend, "process", source).expand(ticket=batches)
+                to_fetch = task(**task_options(blend.resources.plan))(pick_downloads)(batches)
+                downloaded = _step(blend, "download", source).expand(ticket=to_fetch)
+                process = _step(blend, "process", source, trigger_rule=_AFTER_MAPPED)
+                processed = process.expand(ticket=batches)
                 downloaded >> processed >> selected
                 # So that a failed plan counts as a failure, whatever becomes of the mapped tasks.
                 batches >> selected
@@ -92,11 +93,16 @@ def blend_dag(file: BlendFile) -> DAG:
     return dag
 
 
+def pick_downloads(batches: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A task of its own, because Airflow maps only over the whole of what a task returns."""
+    return [batch for batch in batches if batch.get("has_downloads")]
+
+
 def _step(blend: Blend, step: str, source: Source | None = None, **options: Any) -> Any:
     resources = blend.resources.of(step)
 
     def run(ticket: dict[str, Any]) -> Any:
-        return run_step(step, lambda: ticket, source.name if source else None, resources.cpus)
+        return run_step(step, lambda: ticket, source.name if source else None, blend)
 
     # A plan downloads too, to learn how many tokens a source's bytes hold.
     uses_hub = bool(source and source.hf_dataset) and step in ("plan", "download")

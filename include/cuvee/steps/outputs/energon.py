@@ -44,7 +44,7 @@ def plan(blend: Blend, segments: list[Segment]) -> Iterator[Export]:
 
 
 def write_lines(run: Run, export: Export, advance: Advance) -> ExportReceipt:
-    with OutputFiles(run.store, export, "energon") as files:
+    with OutputFiles(run, export, "energon") as files:
         for stretch in all_stretches(run, export.segments, advance):
             for row, line in stretch.items("jsonl"):
                 split = SPLITS[stretch.splits[row]]
@@ -53,7 +53,7 @@ def write_lines(run: Run, export: Export, advance: Advance) -> ExportReceipt:
 
 
 def write_tars(run: Run, export: Export, advance: Advance) -> ExportReceipt:
-    with OutputFiles(run.store, export, "energon") as files:
+    with OutputFiles(run, export, "energon") as files:
         shards = {}
         for split, key, parts, payload in _samples(run, export.segments[0], export.number, advance):
             name = shards[split] = _shard_name(split, export.number)
@@ -70,7 +70,7 @@ def write_index(run: Run, export: Export, advance: Advance) -> ExportReceipt:
     with (
         about_source(run.blend.sources[source].name),
         tempfile.TemporaryDirectory() as scratch,
-        OutputFiles(run.store, export, "energon") as files,
+        OutputFiles(run, export, "energon") as files,
     ):
         index = sample_index(run, export.segments, Path(scratch), advance)
         for name, data in meta_files(index, recipe, export.folder, is_joined).items():

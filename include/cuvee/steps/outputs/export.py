@@ -13,7 +13,8 @@ from cuvee.steps.run import Run
 from cuvee.steps.segments import Segment
 from cuvee.steps.stretches import Stretch, stretches
 from cuvee.steps.tickets import Advance
-from cuvee.store import Store, keys
+from cuvee.steps.write_once import WriteOnce
+from cuvee.store import keys
 from cuvee.store.base import Bytes, Sink
 
 
@@ -33,7 +34,9 @@ class Export(Struct, frozen=True):
 
     @property
     def receipt_key(self) -> str:
-        return f"{keys.OUTPUTS}/{self.folder}.{self.kind}-{self.number}.json"
+        # Under the plain name, Cuvee 0.1.0 left the counts out of a second pack format's receipt.
+        kind = f"counted-{self.kind}" if self.spans else self.kind
+        return f"{keys.OUTPUTS}/{self.folder}.{kind}-{self.number}.json"
 
     def path(self, name: str) -> str:
         return f"{keys.OUTPUTS}/{self.folder}/{name}"
@@ -45,6 +48,8 @@ class ExportReceipt(Struct, frozen=True):
     """By the source's number, because a receipt outlives a change of its name."""
     sound_at: str = ""
     """A digest of the files and their stamps, from when they last passed validation."""
+    distrusted: list[str] = []
+    """The versions of fastokens that had no part in it."""
 
     @property
     def paths(self) -> list[str]:
@@ -68,9 +73,13 @@ def all_stretches(run: Run, segments: list[Segment], advance: Advance) -> Iterat
 class HashedFile(Sink):
     """A file of an output, which is hashed as it is written."""
 
-    def __init__(self, files: ExitStack, store: Store, described: OutputFile) -> None:
-        super().__init__(files.enter_context(store.writer(described.path)))
-        self._described, self._hasher = described, hashlib.sha256()
+    def __init__(
+        self, files: ExitStack, once: WriteOnce, described: OutputFile, expected_size: int
+    ) -> None:
+        self._store, self._described, self._hasher = once.run.store, described, hashlib.sha256()
+        writer = once.writer(described.path, self._hasher.hexdigest, expected_size)
+        self._draft = files.enter_context(writer)
+        super().__init__(self._draft.write)
         self.documents = self.tokens = self.packs = 0
 
     def write(self, data: Bytes) -> int:  # type: ignore[override]
@@ -79,23 +88,25 @@ class HashedFile(Sink):
 
     def record(self) -> OutputFile:
         counts = {"documents": self.documents, "tokens": self.tokens, "packs": self.packs}
-        return msgspec.structs.replace(
-            self._described, sha256=self._hasher.hexdigest(), size=self.tell(), **counts
-        )
+        sha256, size = self._hasher.hexdigest(), self.tell()
+        if self._draft.kept_instead:
+            sha256, size = self._draft.kept_instead, self._store.size(self._described.path)
+        return msgspec.structs.replace(self._described, sha256=sha256, size=size, **counts)
 
 
 class OutputFiles(ExitStack):
     """Opens each file at its first use, so that none is empty. They appear when the block ends."""
 
-    def __init__(self, store: Store, export: Export, output: str) -> None:
+    def __init__(self, run: Run, export: Export, output: str) -> None:
         super().__init__()
-        self._store, self._export, self._output = store, export, output
+        self._once = WriteOnce(run, export.receipt_key)
+        self._export, self._output = export, output
         self._files: dict[str, HashedFile] = {}
 
     def get(self, name: str, split: str = "") -> HashedFile:
         if name not in self._files:
             described = OutputFile(self._output, split, self._export.path(name), "", 0)
-            self._files[name] = HashedFile(self, self._store, described)
+            self._files[name] = HashedFile(self, self._once, described, self._export.size)
         return self._files[name]
 
     def add_indexed(self, name: str, split: str, sample: Bytes) -> None:

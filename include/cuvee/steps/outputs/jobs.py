@@ -42,7 +42,7 @@ def export_jobs(ticket: Ticket, work: Callable[[Run, Export, Advance], object]) 
 def write_export(run: Run, export: Export, advance: Advance) -> None:
     check = partial(export_problems, run, export.receipt_key)
     write = partial(_WRITERS[export.kind], run, export, advance)
-    write_unless_sound(run.store, export.receipt_key, check, write)
+    write_unless_sound(run, export.receipt_key, ExportReceipt, check, write)
 
 
 def export_problems(run: Run, receipt_key: str, advance: Advance = quietly) -> list[str]:

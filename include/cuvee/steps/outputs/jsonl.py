@@ -29,7 +29,7 @@ def write(run: Run, export: Export, advance: Advance) -> ExportReceipt:
         if file.documents % 10_000 == 0:
             advance(0)
 
-    with OutputFiles(run.store, export, "jsonl") as files:
+    with OutputFiles(run, export, "jsonl") as files:
         piles = [[files.enter_context(closing(Pile())) for _ in range(2)] for _ in SPLITS]
         for stretch in all_stretches(run, export.segments, advance):
             splits = stretch.splits.tolist()

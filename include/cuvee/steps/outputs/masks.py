@@ -25,7 +25,7 @@ def plan(blend: Blend, segments: list[Segment]) -> Iterator[Export]:
 
 def write(run: Run, export: Export, advance: Advance) -> ExportReceipt:
     lengths: defaultdict[str, list[NDArray[np.int32]]] = defaultdict(list)
-    with OutputFiles(run.store, export, "masks") as files:
+    with OutputFiles(run, export, "masks") as files:
         for stretch in all_stretches(run, export.segments, advance):
             masks = stretch.per_token("mask", MASK, slice(0, None))
             for code in np.unique(stretch.splits[stretch.splits >= 0]):

@@ -70,7 +70,7 @@ def _join_name(source: int, part: str) -> str:
 
 
 def write(run: Run, export: Export, advance: Advance) -> ExportReceipt:
-    with OutputFiles(run.store, export, "energon") as written:
+    with OutputFiles(run, export, "energon") as written:
         for name, text in export.texts.items():
             written.get(name).write(text.encode())
     return ExportReceipt(written.records())
@@ -82,7 +82,7 @@ def write_join(run: Run, export: Export, advance: Advance) -> ExportReceipt:
     names = [run.blend.sources[one].name for one in (source, other)]
     folders = (dataset_folder(run.blend, export.segments, one) for one in (source, other))
     name = files.join_index_name(next(folders), next(folders), nonmatch)
-    with tempfile.TemporaryDirectory() as scratch, OutputFiles(run.store, export, "energon") as out:
+    with tempfile.TemporaryDirectory() as scratch, OutputFiles(run, export, "energon") as out:
         media, texts = (
             sample_index(run, segments_of(export.segments, one), Path(scratch), advance)
             for one in (source, other)

@@ -68,16 +68,16 @@ def write(run: Run, export: Export, advance: Advance) -> ExportReceipt:
     settings, counts = run.blend.outputs.packed, _Counts(Counter)
     assert settings
     packed = _packed(run, export, settings, counts, advance)
-    with OutputFiles(run.store, export, "packed") as files:
+    with OutputFiles(run, export, "packed") as files:
         if export.kind == "npy":
             _write_npy(files, packed, settings.length)
         else:
             for split, groups in packed:
                 name = f"{SPLIT_STEMS[split]}_{settings.length}-{export.number:05}.idx.parquet"
                 _note(files.get(name, split), write_parquet(files.get(name, split), groups))
-    # Both formats hold the same packs, which are counted once.
-    counted = counts.items() if export.kind == settings.format[0] else ()
-    return ExportReceipt(files.records(), [(s, _rows(split, n)) for (s, split), n in counted])
+    return ExportReceipt(
+        files.records(), [(s, _rows(split, n)) for (s, split), n in counts.items()]
+    )
 
 
 def _write_npy(
