@@ -4,6 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 CACHE := $(CURDIR)/.cache
 INSTALLED := .venv/.installed
 SERVERS := seaweedfs postgresql valkey-server etcd kubernetes-server docker-compose
+WRONG_PYTHON := Cuvee needs Python 3.11 to 3.14; name one with make PYTHON=python3.12
 
 export PATH := $(BIN):$(PATH):$(CACHE)/servers/bin
 # Without bytecode, every task and test compiles what it imports.
@@ -16,7 +17,7 @@ export CUVEE_PEERS ?= $(CACHE)/peers
 install: $(INSTALLED)
 
 $(INSTALLED): requirements.txt requirements-dev.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Cuvee needs Python 3.11 or later")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "$(WRONG_PYTHON)")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
@@ -87,9 +88,10 @@ $(CUVEE_FIXTURES)/.built: benchmarks/fixtures.py | $(INSTALLED)
 	$(BIN)/uv run --quiet --no-project --script $< corpus $(@D)/corpus
 	touch $@
 
-COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-annotate
+# One set of pins serves every supported Python. A pin that only some need gets a marker.
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 requirements: $(INSTALLED)
 	$(COMPILE) pyproject.toml --extra airflow --output-file requirements.txt
 	$(COMPILE) pyproject.toml --extra cluster --constraint requirements.txt \
-		| grep -vxFf requirements.txt > requirements-cluster.txt
+		--output-file requirements-cluster.txt $$(sed 's/==.*//; s/^/--no-emit-package=/' requirements.txt)
 	$(COMPILE) --group dev --constraint requirements.txt --output-file requirements-dev.txt

@@ -1,13 +1,29 @@
 """Cuvee as its users get it: installed into a new environment, away from the checkout."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support.data import chat_rows, text_rows
+from tests.support.servers import require
+
 ROOT = Path(__file__).parents[2]
+UV = (sys.executable, "-m", "uv")
+# Bridge or megatron-core pin these to releases that PyPI lacks for Python 3.12, or that need CUDA
+# to be built. None is a requirement of Cuvee's.
+UNAVAILABLE = [
+    "fast-hadamard-transform",
+    "flashinfer-cubin",
+    "flashinfer-jit-cache",
+    *(f"flashinfer-jit-cache-sm{chip}" for chip in ("80", "89", "90a", "100a", "103a", "120f")),
+    "flashinfer-python",
+    "gigatoken",
+    "nemo-lens",
+]
 
 
 def run(*command, cwd, status=0):
@@ -16,14 +32,69 @@ def run(*command, cwd, status=0):
     return process
 
 
+def resolved(*arguments, python):
+    """The versions that a recent Linux would get, with no compiler."""
+    target = ("--python-version", python, "--python-platform", "x86_64-manylinux_2_39")
+    pure_python = ("--no-binary", "wget", "--no-binary", "antlr4-python3-runtime")
+    options = (*target, "--only-binary", ":all:", *pure_python, "--no-header", "--no-annotate")
+    lines = run(*UV, "pip", "compile", *arguments, *options, cwd=ROOT).stdout.splitlines()
+    return dict(line.split("==") for line in lines)
+
+
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13", "3.14"])
+def test_the_pins_are_whole_and_have_wheels(python):
+    files = ["requirements.txt", "requirements-cluster.txt", "requirements-dev.txt"]
+    pins = {line.split()[0] for name in files for line in (ROOT / name).read_text().splitlines()}
+    found = resolved(*files, "pyproject.toml", "--extra", "cluster", python=python)
+    assert {f"{name}=={version}" for name, version in found.items()} - pins == set()
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [["megatron-core==0.21.0"], ["megatron-core==0.21.0", "megatron-bridge==0.8.0"]],
+    ids=str,
+)
+def test_the_train_extra_resolves_where_it_is_needed(tmp_path, beside):
+    (tmp_path / "beside.txt").write_text("\n".join(beside))
+    (tmp_path / "excluded.txt").write_text("\n".join(UNAVAILABLE))
+    given = (tmp_path / "beside.txt", "--excludes", tmp_path / "excluded.txt")
+    found = resolved("pyproject.toml", "--extra", "train", *given, python="3.12")
+    assert {f"{name}=={version}" for name, version in found.items()} >= set(beside)
+    assert "lightning" in found
+
+
+@pytest.mark.long
+def test_the_newest_python_builds_the_same_release(project):
+    micromamba, folder = require(shutil.which("micromamba"), "micromamba"), project.folder
+    channel = ("--override-channels", "--channel", "conda-forge")
+    run(
+        micromamba,
+        "create",
+        "--yes",
+        "--prefix",
+        folder / "env",
+        *channel,
+        "python=3.14",
+        cwd=folder,
+    )
+    pins = ("--requirement", ROOT / "requirements.txt")
+    run(*UV, "pip", "install", "--python", "env/bin/python", *pins, "--editable", ROOT, cwd=folder)
+    project.write("web.jsonl", text_rows(50))
+    project.write("chat.jsonl", chat_rows(50))
+    chat = {"path": "chat.jsonl", "content_field": "messages"}
+    project.blend("web.jsonl", chat, dedup="near", outputs={"packed": {"length": 400}, "jsonl": {}})
+    build = ("env/bin/cuvee", "build", "mix.yaml", "--store", "newest", "--json")
+    manifest = Path(json.loads(run(*build, cwd=folder).stdout)["manifest"])
+    assert manifest.read_text() == project.build().file("manifest.json")
+
+
 @pytest.mark.long
 def test_init_build_and_run(tmp_path):
-    uv = (sys.executable, "-m", "uv")
-    run(*uv, "build", "--wheel", "--out-dir", tmp_path, ROOT, cwd=tmp_path)
+    run(*UV, "build", "--wheel", "--out-dir", tmp_path, ROOT, cwd=tmp_path)
     wheel = next(tmp_path.glob("*.whl")).as_uri()
-    run(*uv, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    run(*UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
     pinned = ("--constraint", ROOT / "requirements.txt", "--reinstall-package", "cuvee")
-    install = (*uv, "pip", "install", "--python", "env/bin/python", *pinned)
+    install = (*UV, "pip", "install", "--python", "env/bin/python", *pinned)
     cuvee = tmp_path / "env/bin/cuvee"
 
     def installed():
