@@ -4,7 +4,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 
 import numpy as np
@@ -184,6 +184,55 @@ def test_packs_come_with_their_boundaries(project, origin):
             found += sequences(own | {"token_count": [end - start + 1]})
             assert batch["position_ids"][0, start:end].tolist() == list(range(end - start))
     assert sorted(found) == sorted([*masked(built, 0), *masked(built, 1)])
+
+
+@pytest.mark.parametrize("origin", ["parquet", "npy", "first use"])
+def test_padded_packs_have_aligned_boundaries_and_train_no_padding(project, origin):
+    options = {"global_batch_size": 1, "holdout": 0} | QUIET
+    load = partial(cuvee.train.FineTuningDataModule.from_release, "mix", project.store)
+    packed = {"length": 240, "pad_to_multiple": 6, "format": origin.replace("first use", "parquet")}
+    built = release(project, outputs={"jsonl": {}, "packed": packed})
+    if origin == "first use":
+        options |= {"packed": False, "micro_batch_size": 1}
+        # These are in the cache by then, and must not be taken for the padded ones.
+        load(packed_sequence_specs=cuvee.train.PackedSequenceSpecs(240), **options).prepare_data()
+        options["packed_sequence_specs"] = cuvee.train.PackedSequenceSpecs(240, pad_seq_to_mult=6)
+    found, counted, in_segments, loss = [], 0, 0, 0
+    for batch in load(**options).train_dataloader():
+        edges = batch["cu_seqlens"][0, :-1].tolist()
+        assert [edge for edge in edges if edge % 6] == []
+        assert edges[-1] == batch["tokens"].shape[1] <= 240
+        unpadded = np.diff(batch["cu_seqlens_unpadded"][0, :-1])
+        counted += batch["token_count"][0]
+        for start, length in zip(edges, unpadded[unpadded > 0].tolist(), strict=False):
+            own = batch["loss_mask"][0, start : start + length] == 1
+            found.append(batch["labels"][0, start : start + length][own].tolist())
+            in_segments += length
+        loss += int(batch["loss_mask"].sum())
+    documents = [*masked(built, 0), *masked(built, 1)]
+    trained = [list(compress(ids[1:], mask)) for ids, mask in documents]
+    assert sorted(found) == sorted(trained)
+    assert loss == sum(map(len, trained))
+    # A document's last token becomes an input when padding follows it.
+    tokens = sum(len(ids) for ids, _ in documents)
+    assert tokens - len(documents) <= counted == in_segments <= tokens
+
+
+def test_packs_that_are_not_padded_as_asked_are_refused(project):
+    module, specs = cuvee.train.FineTuningDataModule, cuvee.train.PackedSequenceSpecs
+    built = release(project, outputs={"packed": {"length": 200}})
+    with pytest.raises(TrainingError, match="`pad_seq_to_mult` cannot change"):
+        module.from_release(
+            "mix", project.store, packed_sequence_specs=specs(200, pad_seq_to_mult=8)
+        )
+    path = built.store.uri(files_of(built, "packed")[0]["path"])
+    load = partial(module, project.folder, 200, project.tokenizer, 1, **QUIET)
+    unaligned = load(packed_sequence_specs=specs(200, None, path, pad_seq_to_mult=8))
+    with pytest.raises(TrainingError, match="not padded to a multiple of 8"):
+        next(iter(unaligned.train_dataloader()))
+    for multiple in (0, 7):
+        with pytest.raises(TrainingError, match=f"`pad_seq_to_mult` is {multiple}"):
+            load(packed_sequence_specs=specs(200, pad_seq_to_mult=multiple))
 
 
 def test_a_position_carries_over_without_a_trainer(project):

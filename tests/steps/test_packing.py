@@ -1,13 +1,16 @@
 import json
+import shutil
 from itertools import pairwise
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cuvee.formats import packing
 from cuvee.releases.catalog import latest_release
 from cuvee.releases.verifying import verify_release
-from cuvee.spec.errors import QualityError
+from cuvee.spec.errors import BlendError, QualityError, TokenizerError
 from tests.support.data import chat_rows, turn
 from tests.support.packs import files_of, masked, packs, unpacked
 
@@ -90,3 +93,122 @@ def test_unshifted_masks_fail_the_gate_and_damage_is_mended(project, monkeypatch
         path.write_bytes(bytes(path.stat().st_size))
     assert build(project).identity() == built.identity()
     assert verify_release(latest_release(built.store, "mix"), 1).ok
+
+
+def padded(document, multiple, eos):
+    ids, mask = document
+    while (len(ids) - 1) % multiple:
+        ids, mask = [*ids, eos], [*mask, 0]
+    return ids, mask
+
+
+def test_padding_aligns_what_readers_feed_and_is_counted_apart(project, monkeypatch):
+    monkeypatch.setattr(packing, "WINDOW_TOKENS", 5000)
+    holdout = {"holdout": {"valid": 0.2}}
+    built = build(project, pad_to_multiple=12, format=["parquet", "npy"], settings=holdout)
+    eos, (metadata,) = built.manifest["tokenizer"]["eod_id"], files_of(built, "packed", "")
+    entries = json.loads(built.store.read(metadata["path"]))
+    for split, entry in zip(("valid", "train"), entries[::-1], strict=True):
+        documents = [*masked(built, 0, split), *masked(built, 1, split)]
+        documents = [one for one in documents if len(one[0]) <= 289]
+        found = packs(built, split)
+        assert sorted(unpacked(found)) == sorted(padded(one, 12, eos) for one in documents)
+        assert max(len(pack["input_ids"]) for pack in found) <= 300
+        assert packs(built, split, ".npy") == found
+        tokens = sum(len(ids) for ids, _ in documents)
+        padding = sum(len(pack["input_ids"]) for pack in found) - tokens
+        rows = [one for one in built.manifest["output_rows"] if one["split"] == split]
+        files = [files_of(built, "packed", split, suffix) for suffix in (".parquet", ".npy")]
+        for counted in (rows, *files):
+            assert sum(one["tokens"] for one in counted) == tokens
+            assert sum(one["padding"] for one in counted) == padding
+        assert entry["packing_efficiency"] == round(100 * tokens / len(found) / 300, 2)
+    room = 300 * len(found)
+    fill = f"{tokens / room:.1%} full; padding takes another {padding / room:.1%}"
+    assert fill in project.cuvee("inspect", "mix").stdout
+    assert fill in built.file("report.html")
+    assert verify_release(latest_release(built.store, "mix"), 1).ok
+
+
+@given(
+    st.lists(st.integers(2, 60), min_size=1), st.integers(2, 8), st.integers(2, 6), st.booleans()
+)
+def test_padding_never_overfills_a_pack_or_is_trained(lengths, multiple, times, truncate):
+    length, masks = multiple * times, [[1] * (count - 1) + [0] for count in lengths]
+    given = packing.Sequences(
+        np.full(sum(lengths), 7), np.concatenate(masks).astype(np.uint8), np.array(lengths)
+    )
+    fitted = packing.fit(given, length, truncate, packing.Padding(multiple, eos_id=1))
+    found = []
+    for group in packing.pack(given, fitted, length, 0):
+        columns = group.columns()
+        assert np.diff(columns["input_ids"][1]).max() <= length
+        ids, masks, ends = (
+            group.sequences.ids,
+            group.sequences.masks,
+            group.sequences.lengths.cumsum(),
+        )
+        found += [(ids[a:b].tolist(), masks[a:b].tolist()) for a, b in pairwise([0, *ends])]
+    most = length - multiple + 1
+    kept = [min(count, most) for count in lengths if truncate or count <= most]
+    wanted = [padded(([7] * count, [1] * (count - 1) + [0]), multiple, 1) for count in kept]
+    assert sorted(found) == sorted(wanted)
+
+
+def test_padding_enters_ids_and_manifests_only_when_it_is_used(project):
+    plain = build(project)
+    assert build(project, "other", pad_to_multiple=1).file("manifest.json") == plain.file(
+        "manifest.json"
+    )
+    assert "pad" not in json.dumps([plain.manifest[key] for key in ("files", "output_rows")])
+    builds = [plain, build(project, pad_to_multiple=4), build(project, pad_to_multiple=6)]
+    assert len({built.result.release for built in builds}) == 3
+    assert len({files_of(built, "packed")[0]["path"] for built in builds}) == 3
+
+
+def _trained(padded, own):
+    """As if the mask went on to the first token of the padding."""
+    padded.masks[(padded.starts + own.lengths - 1)[padded.lengths > own.lengths]] = 1
+    return padded
+
+
+def _with_another_token(padded, own):
+    padded.ids[(padded.starts + own.lengths)[padded.lengths > own.lengths]] = 9
+    return padded
+
+
+@pytest.mark.parametrize(
+    ("spoil", "problem"),
+    [
+        (_trained, "its masks train"),
+        (_with_another_token, "its padding is not all untrained EOS tokens"),
+        (lambda padded, own: own, "not padded to a multiple of 12"),
+    ],
+)
+def test_wrong_padding_fails_the_gate_and_verify(project, monkeypatch, spoil, problem):
+    added_to = packing.Padding.added_to
+    monkeypatch.setattr(
+        packing.Padding, "added_to", lambda self, own: spoil(added_to(self, own), own)
+    )
+    with pytest.raises(QualityError, match=problem):
+        build(project, pad_to_multiple=12)
+    assert project.published_nothing()
+    with monkeypatch.context() as patch:
+        patch.setattr("cuvee.quality.outputs._pack_problems", lambda *given: [])
+        built = build(project, pad_to_multiple=12)
+    assert problem in " ".join(verify_release(latest_release(built.store, "mix"), 1).problems)
+
+
+@pytest.mark.parametrize("multiple", [0, 16, 300, 600])
+def test_a_multiple_must_divide_the_length_and_leave_room(project, multiple):
+    problem = "should be a multiple of `pad_to_multiple`" if multiple else "greater than 0"
+    with pytest.raises(BlendError, match=problem):
+        build(project, pad_to_multiple=multiple)
+
+
+def test_padding_needs_an_eos_token(project):
+    project.tokenizer = str(shutil.copytree(project.tokenizer, project.folder / "tokenizer"))
+    config = json.loads((project.folder / "tokenizer/tokenizer_config.json").read_text())
+    project.write("tokenizer/tokenizer_config.json", json.dumps(config | {"eos_token": None}))
+    with pytest.raises(TokenizerError, match="pads with the EOS token"):
+        build(project, pad_to_multiple=4)

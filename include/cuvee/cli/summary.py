@@ -62,7 +62,11 @@ def _say_packs(manifest: Manifest) -> None:
     ]
     say()
     say_table(("packed", "documents", "left out", "cut", "trained", "share"), rows)
-    say("{:,} packs, {:.1%} full".format(*manifest.training_packs))
+    count, fill = manifest.training_packs
+    line = f"{count:,} packs, {fill:.1%} full"
+    if manifest.outputs.packed.pad_to_multiple > 1:
+        line += f"; padding takes another {manifest.training_padding:.1%}"
+    say(line)
 
 
 def _say_datasets(release: Release) -> None:

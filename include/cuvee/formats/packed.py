@@ -49,13 +49,13 @@ class PackCounts:
         self.shortest_pack = min(self.shortest_pack, int(sizes.min()))
         self.longest_pack = max(self.longest_pack, int(sizes.max()))
 
-    def metadata(self, length: int) -> dict[str, float]:
-        """A split's entry in NeMo's metadata file."""
+    def metadata(self, length: int, padding: int = 0) -> dict[str, float]:
+        """A split's entry in NeMo's metadata file. Its `padding` adds nothing to the efficiency."""
         return {
             "dataset_max_seqlen": self.longest_sequence,
             "max_samples_per_bin": self.most_sequences,
             "packing_factor": round(self.sequences / self.packs, 2),
-            "packing_efficiency": round(100 * self.tokens / self.packs / length, 2),
+            "packing_efficiency": round(100 * (self.tokens - padding) / self.packs / length, 2),
             "pack_size": length,
             "min_packed_seqlen": self.shortest_pack,
         }

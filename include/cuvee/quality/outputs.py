@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from cuvee.formats import tars
 from cuvee.formats.packed import BadPacksError, PackCounts, read_group
+from cuvee.formats.packing import Padding
 from cuvee.quality.scanning import Advance
 from cuvee.sources.blobs import StoredBlob
 from cuvee.sources.parquet import open_parquet
 from cuvee.spec.manifest import SPLITS, Manifest, OutputFile, TokenizerEntry
-from cuvee.spec.outputs import Outputs
+from cuvee.spec.outputs import Outputs, PackedOutput
 from cuvee.store import MissingKeyError, Store
 
 
@@ -45,7 +46,7 @@ def check_file(
     if file.output == "energon" and file.documents and not _is_indexed(store, file):
         found.append("its .idx file does not point at its samples")
     if outputs.packed and tokenizer and file.path.endswith(".parquet"):
-        found += _pack_problems(store, file, outputs.packed.length, tokenizer.vocab_size)
+        found += _pack_problems(store, file, outputs.packed, tokenizer)
     return [f"{file.path}: {problem}" for problem in dict.fromkeys(found)]
 
 
@@ -70,8 +71,12 @@ def _is_indexed(store: Store, file: OutputFile) -> bool:
     )
 
 
-def _pack_problems(store: Store, file: OutputFile, length: int, vocab_size: int) -> Iterator[str]:
-    counts = PackCounts()
+def _pack_problems(
+    store: Store, file: OutputFile, settings: PackedOutput, tokenizer: TokenizerEntry
+) -> Iterator[str]:
+    length, vocab_size = settings.length, tokenizer.vocab_size
+    padding = Padding(settings.pad_to_multiple, tokenizer.eod_id or 0)
+    counts, trained, room_for_padding = PackCounts(), 0, 0
     try:
         opened = open_parquet(StoredBlob(store, file.path))
         for group in range(opened.num_row_groups):
@@ -84,13 +89,24 @@ def _pack_problems(store: Store, file: OutputFile, length: int, vocab_size: int)
                 yield "a mask is not shifted: it trains across the end of a sequence"
             if (np.maximum.reduceat(found.masks, found.starts) != 1).any():
                 yield "a sequence has nothing to train on"
+            if padding.needed_by(found.lengths).any():
+                yield f"a sequence is not padded to a multiple of {padding.multiple}"
+            if file.padding:
+                trained += int(np.count_nonzero(found.masks))
+                # A document may end as padding does, so this can only be too high.
+                room_for_padding += int(found.untrained_tails(padding.eos_id).sum())
     except (BadPacksError, pa.ArrowException, OSError) as error:
         yield str(error)
         return
     if counts.longest_pack > length:
         yield f"a pack has {counts.longest_pack:,} tokens, where {length:,} fit"
-    if (counts.sequences, counts.tokens, counts.packs) != (file.documents, file.tokens, file.packs):
+    recorded = (file.documents, file.tokens + file.padding, file.packs)
+    if (counts.sequences, counts.tokens, counts.packs) != recorded:
         yield "it does not hold the sequences that were recorded"
+    if trained != file.trained_tokens:
+        yield f"its masks train {trained:,} tokens, and its documents' {file.trained_tokens:,}"
+    if room_for_padding < file.padding:
+        yield "its padding is not all untrained EOS tokens"
 
 
 def unaccounted_files(manifest: Manifest) -> list[str]:

@@ -122,9 +122,13 @@ class OutputFile(Struct, frozen=True, omit_defaults=True):
     packs: int = 0
     source: str = ""
     """Empty for a file that mixes sources."""
+    padding: int = 0
+    """What padded packs hold beside their `tokens`."""
+    trained_tokens: int = 0
+    """Only for padded packs, where it shows that the masks train none of the padding."""
 
 
-class OutputRows(Struct, frozen=True):
+class OutputRows(Struct, frozen=True, omit_defaults=True):
     """What became of a source's documents in an output that can leave some out."""
 
     output: str
@@ -135,9 +139,11 @@ class OutputRows(Struct, frozen=True):
     trained_tokens: int
     omitted: dict[str, int]
     truncated: int
+    padding: int = 0
+    """Not among the `tokens`."""
 
     def __add__(self, other: "OutputRows") -> "OutputRows":
-        counts = ("documents", "tokens", "trained_tokens", "truncated")
+        counts = ("documents", "tokens", "trained_tokens", "truncated", "padding")
         omitted = dict(sorted((Counter(self.omitted) + Counter(other.omitted)).items()))
         sums = {name: getattr(self, name) + getattr(other, name) for name in counts}
         return replace(self, omitted=omitted, **sums)
@@ -175,11 +181,20 @@ class Manifest(Struct, frozen=True, dict=True):
 
     @property
     def training_packs(self) -> tuple[int, float]:
-        """How many there are, and how full."""
+        """How many there are, and the share of their room that the documents' own tokens fill."""
         packed = self.outputs.packed
         files = self.files_of("packed", "train", suffix=packed.format[0]) if packed else []
         count, tokens = sum(file.packs for file in files), sum(file.tokens for file in files)
         return count, tokens / count / packed.length if packed and count else 0
+
+    @property
+    def training_padding(self) -> float:
+        """The share of the training packs' room that `pad_to_multiple` takes."""
+        packed, (count, _) = self.outputs.packed, self.training_packs
+        if not (packed and count):
+            return 0
+        padding = sum(rows.padding for rows in self.rows_in("packed", "train"))
+        return padding / count / packed.length
 
     def packed_share(self, rows: OutputRows) -> float:
         """Packs carry no weights, so this is the share that a trainer will see."""

@@ -1,6 +1,6 @@
 """A blend's `outputs`. `docs/blends.md` says where each is described."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -37,6 +37,21 @@ class PackedOutput(Section):
         "parquet",
     )
     truncate: bool = False
+    pad_to_multiple: Count = 1
+
+    @model_validator(mode="after")
+    def _padded_sequences_fit(self) -> Self:
+        if self.length % self.pad_to_multiple or self.length == self.pad_to_multiple:
+            raise ValueError(
+                f"has a `length` of {self.length}, which should be a multiple of "
+                f"`pad_to_multiple` ({self.pad_to_multiple}), and larger than it"
+            )
+        return self
+
+    @property
+    def preferred_format(self) -> PackFormat:
+        """For a trainer that reads both: Parquet need not be loaded whole."""
+        return "parquet" if "parquet" in self.format else "npy"
 
 
 class EnergonOutput(Section):

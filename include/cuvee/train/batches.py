@@ -1,12 +1,13 @@
 """Fine-tuning batches, with NeMo's keys."""
 
+from math import lcm
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cuvee.formats.packing import Sequences
+from cuvee.formats.packing import Padding, Sequences
 from cuvee.spec.errors import TrainingError
 from cuvee.train.encoding import DatasetOptions, Example
 
@@ -37,7 +38,7 @@ def padded_batch(
 
 
 def packed_batch(
-    pack: Sequences, pad: int, longest: int, options: DatasetOptions
+    pack: Sequences, padding: Padding, longest: int, options: DatasetOptions
 ) -> dict[str, Any]:
     """A sequence gives all but its last id as input, so nothing is predicted across a boundary."""
     is_input = np.ones(len(pack.ids), np.bool_)
@@ -46,29 +47,45 @@ def packed_batch(
     if len(inputs) > longest:
         message = f"a pack has {len(inputs):,} tokens, and `packed_sequence_size` is {longest:,}"
         raise TrainingError(message, "give the size that the file was packed to")
-    width, ends = _width(len(inputs), longest, options), [0, *np.cumsum(lengths).tolist()]
-    padding = [width] * (width > len(inputs))
+    width = _width(len(inputs), longest, options, lcm(_MULTIPLE, padding.multiple))
+    ends = [0, *np.cumsum(lengths).tolist()]
+    unpadded = [0, *np.cumsum(_unpadded_lengths(pack, inputs, padding)).tolist()]
+    if width > len(inputs):
+        # The rest of the batch is one more segment, which holds no token.
+        ends.append(width)
+        unpadded.append(unpadded[-1])
     batch = {
-        "tokens": _stack([pack.ids[inputs]], width, pad),
-        "labels": _stack([pack.ids[inputs + 1]], width, pad),
+        "tokens": _stack([pack.ids[inputs]], width, padding.eos_id),
+        "labels": _stack([pack.ids[inputs + 1]], width, padding.eos_id),
         "loss_mask": _stack([pack.masks[inputs]], width, 0),
         "position_ids": _stack([inputs - np.repeat(pack.starts, lengths)], width, 0),
         # NeMo's placeholder: attention over packs works from `cu_seqlens`.
         "attention_mask": torch.ones(1, dtype=torch.int64),
-        "max_seqlen": torch.tensor([[np.diff(ends + padding).max()]], dtype=torch.int32),
-        "token_count": [len(inputs)],
+        "max_seqlen": torch.tensor([[np.diff(ends).max()]], dtype=torch.int32),
+        "token_count": [unpadded[-1]],
     }
-    unpadded = ends + ends[-1:] * len(padding)
-    for name, edges in (("cu_seqlens", ends + padding), ("cu_seqlens_unpadded", unpadded)):
+    for name, edges in (("cu_seqlens", ends), ("cu_seqlens_unpadded", unpadded)):
         batch[name] = torch.tensor([[*edges, -1]], dtype=torch.int32)
         batch[f"{name}_argmin"] = torch.tensor([[len(edges)]])
     return batch
 
 
-def _width(tokens: int, longest: int, options: DatasetOptions) -> int:
-    return (
-        longest if options.pad_to_max_length else min(-(-tokens // _MULTIPLE) * _MULTIPLE, longest)
-    )
+def _unpadded_lengths(pack: Sequences, inputs: NDArray[np.intp], padding: Padding) -> NDArray[Any]:
+    """Each sequence's inputs, less the untrained EOS tokens at their end if it is padded."""
+    fed = Sequences(pack.ids[inputs], pack.masks[inputs], pack.lengths - 1)
+    if padding.multiple == 1:
+        return fed.lengths
+    if padding.needed_by(pack.lengths).any():
+        message = f"a pack's sequences are not padded to a multiple of {padding.multiple}"
+        raise TrainingError(message, "give the `pad_seq_to_mult` that the file was packed with")
+    lengths: NDArray[Any] = fed.lengths - fed.untrained_tails(padding.eos_id)
+    return lengths
+
+
+def _width(tokens: int, longest: int, options: DatasetOptions, multiple: int = _MULTIPLE) -> int:
+    if options.pad_to_max_length:
+        return longest
+    return min(-(-tokens // multiple) * multiple, longest)
 
 
 def _stack(rows: list[NDArray[Any]], width: int, pad: int) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
+from cuvee.formats.packing import Padding
 from cuvee.spec.errors import TrainingError
 from cuvee.spec.identity import digest
 from cuvee.spec.loading import validated
@@ -21,7 +22,14 @@ from cuvee.train.batches import packed_batch, padded_batch
 from cuvee.train.encoding import DatasetOptions, Encoder
 from cuvee.train.examples import Examples
 from cuvee.train.module import DataModule
-from cuvee.train.pack_files import Chosen, PackedSequenceSpecs, open_packs, pack_once, packs_digest
+from cuvee.train.pack_files import (
+    Chosen,
+    PackedSequenceSpecs,
+    open_packs,
+    pack_once,
+    packs_digest,
+    padding_multiple,
+)
 from cuvee.train.progress import State
 from cuvee.train.releases import cache_folder, hugging_face, local_release, require_same_tokenizer
 from cuvee.train.rows import carved, split_lines
@@ -68,6 +76,7 @@ class FineTuningDataModule(DataModule):
         self.dataset_root, self.shuffle, self.holdout = Path(dataset_root), shuffle, holdout
         self.packed_sequence_specs = specs = packed_sequence_specs or PackedSequenceSpecs()
         self.pack_size, self.vocab_size = max(specs.packed_sequence_size, 0), tokenizer.vocab_size
+        self._padding = Padding(padding_multiple(specs), tokenizer.eod_id or 0)
         options = validated(DatasetOptions, dataset_kwargs or {}, "dataset_kwargs")
         self._encoder = Encoder(tokenizer, options, _UNCUT if self.pack_size else seq_length)
         given = (specs.packed_train_data_path, specs.packed_val_data_path)
@@ -93,12 +102,9 @@ class FineTuningDataModule(DataModule):
         if packed is None:
             packed = bool(outputs.packed) and not is_ordered
         if packed and outputs.packed:
-            form = "parquet" if "parquet" in outputs.packed.format else "npy"
-            release_options.require_as_packed(outputs.packed.length, options)
+            release_options.require_as_packed(outputs.packed, options)
             defaults |= {"seq_length": outputs.packed.length, "micro_batch_size": 1}
-            options["packed_sequence_specs"] = release_options.specs_of(
-                found, outputs.packed.length, form
-            )
+            options["packed_sequence_specs"] = release_options.specs_of(found, outputs.packed)
             return cls(found.folder, tokenizer=snapshot, **defaults | options)
         if packed or not outputs.jsonl:
             wanted = "`packed` output" if packed else "`jsonl` or `packed` output"
@@ -137,10 +143,10 @@ class FineTuningDataModule(DataModule):
         return packs_digest(samples) if self.pack_size else str(samples.lines.content)
 
     def collate(self, samples: list[Any]) -> dict[str, Any]:
-        pad, options = self._encoder.snapshot.eod_id or 0, self._encoder.options
+        options = self._encoder.options
         if self.pack_size:
-            return packed_batch(samples[0], pad, self.pack_size, options)
-        return padded_batch(samples, pad, self.seq_length, options)
+            return packed_batch(samples[0], self._padding, self.pack_size, options)
+        return padded_batch(samples, self._padding.eos_id, self.seq_length, options)
 
     def _check_packing(self) -> None:
         if self._pack_places and not (self.pack_size and "train" in self._pack_places):
@@ -152,6 +158,15 @@ class FineTuningDataModule(DataModule):
             raise TrainingError("packing cannot keep the order of the rows", "drop one of the two")
         if self.packed_sequence_specs.pad_cu_seqlens:
             raise TrainingError("`pad_cu_seqlens` is not supported", "leave it false")
+        multiple = self._padding.multiple
+        if multiple < 1 or self.pack_size % multiple or (multiple > 1 and not self.pack_size):
+            raise TrainingError(
+                f"`pad_seq_to_mult` is {multiple}, and `packed_sequence_size` {self.pack_size}",
+                "make both positive, and the size a multiple of `pad_seq_to_mult`",
+            )
+        if multiple > 1 and self._encoder.snapshot.eod_id is None:
+            message = "`pad_seq_to_mult` pads with the EOS token, and the tokenizer has none"
+            raise TrainingError(message, "set the tokenizer's `eos_token`")
 
     def _from_rows(self) -> dict[str, Any]:
         splits = split_lines(self.dataset_root, self.holdout, cache_folder("lines"))
@@ -162,11 +177,13 @@ class FineTuningDataModule(DataModule):
             return dict(found)
         packs = {}
         snapshot = msgspec.json.encode(self._encoder.snapshot)
-        recipe = (snapshot, self._encoder.options.model_dump(), self.seed, ALGORITHM)
+        recipe = [snapshot, self._encoder.options.model_dump(), self.seed, ALGORITHM]
+        if self._padding.multiple > 1:
+            recipe.append(self._padding.multiple)
         for split, examples in found.items():
             name = f"{SPLIT_STEMS[split]}_{self.pack_size}.idx.parquet"
             path = cache_folder("packs") / digest(recipe, examples.lines.content) / name
-            pack_once(examples, path, self.pack_size, self.seed)
+            pack_once(examples, path, self.pack_size, self.seed, self._padding)
             packs[split] = open_packs(path)
         return packs
 

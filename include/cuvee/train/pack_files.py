@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from cuvee.formats import packing
 from cuvee.formats.packed import read_group, write_parquet
-from cuvee.formats.packing import Packs, Sequences
+from cuvee.formats.packing import Packs, Padding, Sequences
 from cuvee.spec.errors import TrainingError
 from cuvee.spec.identity import digest
 from cuvee.spec.manifest import SPLIT_STEMS
@@ -33,7 +33,10 @@ Place = str | Path | list[str]
 
 @dataclass(frozen=True)
 class PackedSequenceSpecs:
-    """NeMo's fields. A path is a `.npy` file, or a Parquet file, folder, glob or list."""
+    """NeMo's fields, and Megatron-Bridge's `pad_seq_to_mult`.
+
+    A path is a `.npy` file, or a Parquet file, folder, glob or list.
+    """
 
     packed_sequence_size: int = -1
     tokenizer_model_name: str | None = None
@@ -42,6 +45,13 @@ class PackedSequenceSpecs:
     packed_metadata_path: str | Path | None = None
     pad_cu_seqlens: bool = False
     packed_test_data_path: Place | None = field(default=None, kw_only=True)
+    pad_seq_to_mult: int | None = field(default=1, kw_only=True)
+
+
+def padding_multiple(specs: Any) -> int:
+    """From Cuvee's specs, Megatron-Bridge's, or NeMo's, which have no such field."""
+    multiple = getattr(specs, "pad_seq_to_mult", None)
+    return 1 if multiple is None else int(multiple)
 
 
 def open_packs(place: Place) -> "ParquetPacks | NpyPacks":
@@ -128,14 +138,14 @@ def packs_digest(packs: Any) -> str:
     return digest(len(packs), [packs[number].ids.tolist() for number in numbers])
 
 
-def pack_once(examples: Examples, path: Path, length: int, seed: int) -> None:
+def pack_once(examples: Examples, path: Path, length: int, seed: int, padding: Padding) -> None:
     if path.exists():
         return
     omitted: Counter[str] = Counter()
 
     def groups() -> Iterator[Packs]:
         for number, window in enumerate(_windows(examples, omitted, seed)):
-            fitted = packing.fit(window, length, truncate=False)
+            fitted = packing.fit(window, length, truncate=False, padding=padding)
             omitted["too_long"] += int(fitted.too_long.sum())
             yield from packing.pack(window, fitted, length, seed, number)
 

@@ -6,25 +6,34 @@ from cuvee.formats import arrow, ledger
 from cuvee.releases.catalog import Release
 from cuvee.spec.errors import TrainingError
 from cuvee.spec.manifest import SPLITS
-from cuvee.train.pack_files import PackedSequenceSpecs
+from cuvee.spec.outputs import PackedOutput
+from cuvee.train.pack_files import PackedSequenceSpecs, padding_multiple
 
 _USUAL_LENGTH = 2048
 _PADDING_OPTIONS = {"pad_to_max_length", "get_attention_mask_from_fusion"}
 
 
-def specs_of(release: Release, length: int, form: str) -> PackedSequenceSpecs:
+def specs_of(release: Release, packed: PackedOutput) -> PackedSequenceSpecs:
+    form = packed.preferred_format
     train, valid, test = (
         [release.store.uri(f.path) for f in release.manifest.files_of("packed", split, suffix=form)]
         for split in SPLITS
     )
-    return PackedSequenceSpecs(length, None, train, valid, packed_test_data_path=test)
+    return PackedSequenceSpecs(
+        packed_sequence_size=packed.length,
+        packed_train_data_path=train,
+        packed_val_data_path=valid,
+        packed_test_data_path=test,
+        pad_seq_to_mult=packed.pad_to_multiple,
+    )
 
 
-def require_as_packed(length: int, options: dict[str, Any]) -> None:
-    specs = options.get("packed_sequence_specs")
+def require_as_packed(packed: PackedOutput, options: dict[str, Any]) -> None:
+    length, specs = packed.length, options.get("packed_sequence_specs")
     clashes = {
         "seq_length": options.get("seq_length", length) < length,
         "packed_sequence_specs": specs and specs.packed_sequence_size != length,
+        "pad_seq_to_mult": padding_multiple(specs) not in (1, packed.pad_to_multiple),
         "dataset_kwargs": set(options.get("dataset_kwargs") or ()) - _PADDING_OPTIONS,
     }
     for name in filter(clashes.get, clashes):

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from cuvee.formats import packing
 from cuvee.formats.packed import NpySpool, PackCounts, write_parquet
-from cuvee.formats.packing import Fitted, Packs, Sequences
+from cuvee.formats.packing import Fitted, Packs, Padding, Sequences
 from cuvee.spec.blend import Blend
+from cuvee.spec.errors import TokenizerError
 from cuvee.spec.identity import digest
-from cuvee.spec.manifest import SPLIT_STEMS, SPLITS, OutputRows
+from cuvee.spec.manifest import SPLIT_STEMS, SPLITS, OutputFile, OutputRows
 from cuvee.spec.outputs import PackedOutput
 from cuvee.steps.outputs.export import (
     Export,
@@ -38,8 +39,12 @@ def plan(blend: Blend, segments: list[Segment]) -> Iterator[Export]:
     if not (settings := blend.outputs.packed):
         return
     windows, keys = _windows(segments), [(one.source, one.key) for one in segments]
+    inputs: list[object] = [settings.length, settings.truncate, blend.seed, len(windows), keys]
+    # Only when it is used, so that packs without padding keep their folder and release id.
+    if settings.pad_to_multiple > 1:
+        inputs.append({"pad_to_multiple": settings.pad_to_multiple})
     for kind in dict.fromkeys(settings.format):
-        folder = digest(kind, settings.length, settings.truncate, blend.seed, len(windows), keys)
+        folder = digest(kind, *inputs)
         numbered = list(enumerate(windows))
         # NeMo reads one file for each split, so that format is one job.
         jobs = [numbered] if kind == "npy" else [[window] for window in numbered]
@@ -70,18 +75,17 @@ def write(run: Run, export: Export, advance: Advance) -> ExportReceipt:
     packed = _packed(run, export, settings, counts, advance)
     with OutputFiles(run, export, "packed") as files:
         if export.kind == "npy":
-            _write_npy(files, packed, settings.length)
+            _write_npy(files, packed, settings.length, counts)
         else:
             for split, groups in packed:
                 name = f"{SPLIT_STEMS[split]}_{settings.length}-{export.number:05}.idx.parquet"
                 _note(files.get(name, split), write_parquet(files.get(name, split), groups))
-    return ExportReceipt(
-        files.records(), [(s, _rows(split, n)) for (s, split), n in counts.items()]
-    )
+    records = [_with_padding_apart(file, counts) for file in files.records()]
+    return ExportReceipt(records, [(s, _rows(split, n)) for (s, split), n in counts.items()])
 
 
 def _write_npy(
-    files: OutputFiles, packed: Iterator[tuple[str, Iterator[Packs]]], length: int
+    files: OutputFiles, packed: Iterator[tuple[str, Iterator[Packs]]], length: int, counts: _Counts
 ) -> None:
     spools = {split: files.enter_context(closing(NpySpool())) for split in SPLITS}
     for split, groups in packed:
@@ -92,7 +96,10 @@ def _write_npy(
         file = files.get(f"{SPLIT_STEMS[split]}_{length}.npy", split)
         spool.write_to(file)
         _note(file, spool.counts)
-    metadata = [spool.counts.metadata(length) for spool in spools.values()]
+    metadata = [
+        spool.counts.metadata(length, _total(counts, split, "padding"))
+        for split, spool in spools.items()
+    ]
     files.get(f"{length}_metadata.jsonl").write(readable_json(metadata))
 
 
@@ -100,9 +107,37 @@ def _note(file: HashedFile, counts: PackCounts) -> None:
     file.documents, file.tokens, file.packs = counts.sequences, counts.tokens, counts.packs
 
 
+def _total(counts: _Counts, split: str, name: str) -> int:
+    return sum(counted[name] for (_, own_split), counted in counts.items() if own_split == split)
+
+
+def _with_padding_apart(file: OutputFile, counts: _Counts) -> OutputFile:
+    """An export has one file for each split, so that split's counts are the file's."""
+    padding = _total(counts, file.split, "padding")
+    if not padding:
+        return file
+    trained = _total(counts, file.split, "trained_tokens")
+    return msgspec.structs.replace(
+        file, tokens=file.tokens - padding, padding=padding, trained_tokens=trained
+    )
+
+
+def _padding(run: Run, settings: PackedOutput) -> Padding:
+    if settings.pad_to_multiple == 1:
+        return packing.NO_PADDING
+    tokenizer = run.resolved.tokenizer
+    if tokenizer is None or tokenizer.eod_id is None:
+        raise TokenizerError(
+            "`outputs.packed.pad_to_multiple` pads with the EOS token, and the tokenizer has none",
+            "set `eos_token` in its tokenizer_config.json, or leave `pad_to_multiple` out",
+        )
+    return Padding(settings.pad_to_multiple, tokenizer.eod_id)
+
+
 def _packed(
     run: Run, export: Export, settings: PackedOutput, counts: _Counts, advance: Advance
 ) -> Iterator[tuple[str, Iterator[Packs]]]:
+    padding = _padding(run, settings)
     entries = zip(export.spans, export.segments, strict=True)
     for index, found in groupby(entries, lambda entry: entry[0][0]):
         window = [(segment, start, end) for (_, start, end), segment in found]
@@ -110,7 +145,7 @@ def _packed(
             sources = np.concatenate([np.full(len(one.lengths), source) for source, one in held])
             sequences = Sequences.joined([one for _, one in held])
             held.clear()
-            fitted = packing.fit(sequences, settings.length, settings.truncate)
+            fitted = packing.fit(sequences, settings.length, settings.truncate, padding)
             for source in np.unique(sources).tolist():
                 counts[source, split].update(_tally(fitted, sources == source, settings.truncate))
             if fitted.lengths.any():
@@ -143,6 +178,7 @@ def _tally(fitted: Fitted, chosen: NDArray[np.bool_], truncate: bool) -> dict[st
     columns = {
         "documents": is_packed,
         "tokens": fitted.lengths[chosen],
+        "padding": fitted.padding_lengths[chosen],
         "trained_tokens": fitted.trained[chosen],
         "truncated": is_packed & too_long,
         "too_long": unfit,
@@ -154,4 +190,4 @@ def _tally(fitted: Fitted, chosen: NDArray[np.bool_], truncate: bool) -> dict[st
 def _rows(split: str, counts: Counter[str]) -> OutputRows:
     omitted = {reason: counts[reason] for reason in ("mask_empty", "too_long") if counts[reason]}
     totals = (counts["documents"], counts["tokens"], counts["trained_tokens"])
-    return OutputRows("packed", "", split, *totals, omitted, counts["truncated"])
+    return OutputRows("packed", "", split, *totals, omitted, counts["truncated"], counts["padding"])
