@@ -2,6 +2,7 @@ PYTHON ?= python3
 TESTS ?= full
 BIN := $(CURDIR)/.venv/bin
 CACHE := $(CURDIR)/.cache
+BRIDGE := $(CACHE)/bridge
 INSTALLED := .venv/.installed
 SERVERS := seaweedfs postgresql valkey-server etcd kubernetes-server docker-compose
 WRONG_PYTHON := Cuvee needs Python 3.11 to 3.14; name one with make PYTHON=python3.12
@@ -12,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export CUVEE_FIXTURES ?= $(CACHE)/fixtures
 export CUVEE_PEERS ?= $(CACHE)/peers
 
-.PHONY: install demo test tools test-all lint bench requirements up
+.PHONY: install demo test tools test-all test-bridge lint bench requirements up
 
 install: $(INSTALLED)
 
@@ -52,7 +53,12 @@ tools: $(if $(findstring not long,$(TESTS)),,$(CUVEE_PEERS)/.installed)
 # The tests that `make test` leaves out.
 # Three at a time on two cores, because the cluster tests mostly wait.
 test-all: tools .venv/.trainer
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 25 -m "$(TESTS)"
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 25 -m "($(TESTS)) and not bridge"
+
+# The data modules on megatron-core 0.21, and the printed settings in Megatron-Bridge's own classes.
+test-bridge: $(BRIDGE)/.installed $(CACHE)/servers/.installed $(CUVEE_FIXTURES)/.built
+	$(BRIDGE)/bin/python -m pytest --durations 10 \
+		$(patsubst %,tests/full/test_%.py,data_modules resuming megatron_core bridge)
 
 bench: .venv/.trainer $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
 	$(BIN)/python -m benchmarks.tokenizing
@@ -77,6 +83,20 @@ $(CUVEE_PEERS)/.installed: requirements-peers.txt | $(INSTALLED)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --no-compile --no-deps --constraint $< torch
 	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --requirement $<
+	touch $@
+
+# megatron-core 0.21 needs Python 3.12, and conda-forge has a torch for that without CUDA.
+$(BRIDGE)/.torch:
+	micromamba create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge \
+		python=3.12 'pytorch=2.13.*=cpu_generic*'
+	touch $@
+
+# Bridge comes without its requirements, most of which are for GPUs.
+$(BRIDGE)/.installed: requirements-bridge.txt $(BRIDGE)/.torch $(INSTALLED)
+	grep -hv '^transformers==' requirements.txt requirements-dev.txt > $(@D)/constraints.txt
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --constraint $(@D)/constraints.txt \
+		--requirement $< --editable '.[train]'
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --no-deps megatron-bridge==0.8.0
 	touch $@
 
 $(CACHE)/servers/.installed: Makefile

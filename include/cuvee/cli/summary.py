@@ -35,7 +35,9 @@ def with_engine(engine: str) -> str:
 
 def say_usage(release: Release) -> None:
     for usage in usages(release):
-        say(f"\n{usage.title}:\n{indent(usage.text, '  ')}")
+        # Python that is indented would not run when it is pasted.
+        text = f"\n{usage.text}" if usage.is_python else indent(usage.text, "  ")
+        say(f"\n{usage.title}:\n{text}")
 
 
 def say_release(release: Release, details: list[str], with_funnel: bool = False) -> None:

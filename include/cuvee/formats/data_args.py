@@ -57,6 +57,12 @@ def argument_file_name(manifest: Manifest) -> str:
     return "per_split.json" if has_holdout(manifest) else "data_blend.txt"
 
 
+def safe_split(manifest: Manifest) -> str:
+    """The shares of training, validation and test data, for a release without a holdout."""
+    fewest = min(shard.documents for source in manifest.sources for shard in source.shards)
+    return "98,1,1" if fewest >= FEWEST_DOCUMENTS else "100,0,0"
+
+
 def megatron_arguments(manifest: Manifest, folder: str) -> list[str]:
     """One flag a line, for the release whose files lie in `folder`. None without shards."""
     if manifest.tokenizer is None or not manifest.tokens:
@@ -68,9 +74,7 @@ def megatron_arguments(manifest: Manifest, folder: str) -> list[str]:
     if has_holdout(manifest):
         arguments = [f"--per-split-data-args-path {path}"]
     else:
-        fewest = min(shard.documents for source in manifest.sources for shard in source.shards)
-        split = "98,1,1" if fewest >= FEWEST_DOCUMENTS else "100,0,0"
-        arguments = [f"--data-args-path {path}", f"--split {split}"]
+        arguments = [f"--data-args-path {path}", f"--split {safe_split(manifest)}"]
     if on_s3:
         arguments += ["--no-mmap-bin-files", "--object-storage-cache-path index-cache"]
     return [

@@ -1,12 +1,10 @@
 """How to train on a release, in the words of each reader."""
 
-import json
 import posixpath
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cuvee.formats.data_args import argument_file_name, megatron_arguments
+from cuvee.releases import bridge
 from cuvee.releases.catalog import Release
 
 
@@ -14,6 +12,7 @@ from cuvee.releases.catalog import Release
 class Usage:
     title: str
     text: str
+    is_python: bool = False
 
 
 def metadataset_path(release: Release) -> str | None:
@@ -29,11 +28,13 @@ def usages(release: Release) -> list[Usage]:
             f"Copy {listing} to the trainer. Give Megatron" if "://" in listing else "Give Megatron"
         )
         found.append(Usage(title, " \\\n".join(arguments)))
-    store = json.dumps(release.store.root, ensure_ascii=False)
+        found += _for_bridge(release)
+    store = bridge.literal(release.store.root)
     outputs, which = manifest.outputs, f'"{release.reference}", store={store}'
-    for reader, suffix in (("Megatron-Bridge", ".parquet"), ("NeMo", ".npy")):
-        if lines := list(_packed_specs(release, suffix)):
-            found.append(Usage(f"{reader}'s `PackedSequenceSpecs`", "\n".join(lines)))
+    if outputs.packed and "npy" in outputs.packed.format:
+        specs = bridge.pack_arguments(release, outputs.packed, "npy")
+        lines = [f"{name}={value}," for name, value in specs.items()]
+        found.append(Usage("NeMo's `PackedSequenceSpecs`", "\n".join(lines)))
     if files := manifest.files_of("jsonl"):
         found.append(Usage("NeMo's `dataset_root`", posixpath.dirname(uri(files[0].path))))
     if path := metadataset_path(release):
@@ -43,12 +44,22 @@ def usages(release: Release) -> list[Usage]:
         is_tuning = manifest.tokenizer and (outputs.packed or outputs.jsonl)
         call = f"{'FineTuning' if is_tuning else 'PreTraining'}DataModule.from_release({which})"
     title = "In Python" + ", without the masks" * bool(outputs.masks and "PreTraining" in call)
-    return [*found, Usage(title, f"import cuvee.train\ndata = cuvee.train.{call}")]
+    return [*found, Usage(title, f"import cuvee.train\ndata = cuvee.train.{call}", is_python=True)]
 
 
-def _packed_specs(release: Release, suffix: str) -> Iterator[str]:
-    wanted = [("train_data", "train", suffix), ("val_data", "valid", suffix)]
-    for name, split, ending in wanted + [("metadata", "", ".jsonl")] * (suffix == ".npy"):
-        if files := release.manifest.files_of("packed", split, suffix=ending):
-            path = re.sub(r"-\d+\.idx\.parquet$", "-*.parquet", release.store.uri(files[0].path))
-            yield f"packed_{name}_path={json.dumps(path, ensure_ascii=False)},"
+def _for_bridge(release: Release) -> list[Usage]:
+    """Each way to fine-tune on the release, or else the way to pre-train on it."""
+    scripts = {
+        "to fine-tune on the packs": bridge.packs_script(release),
+        "to fine-tune on the JSONL, with Bridge's own masks": bridge.rows_script(release),
+    }
+    if not any(scripts.values()):
+        purpose = "to pre-train"
+        if release.manifest.outputs.masks:
+            purpose += ", without the masks"
+        scripts = {purpose: bridge.pre_training_script(release)}
+    return [
+        Usage(f"In a Megatron-Bridge recipe, {purpose}", script, is_python=True)
+        for purpose, script in scripts.items()
+        if script
+    ]
