@@ -80,10 +80,10 @@ def test_kill_at_each_step(project, expected, step):
     def die_on_write():
         writer = LocalStore.writer
 
-        def deadly(store, key):
+        def deadly(store, key, *size):
             if key.endswith(STEPS[step]):
                 os.killpg(0, signal.SIGKILL)
-            return writer(store, key)
+            return writer(store, key, *size)
 
         LocalStore.writer = deadly
 
