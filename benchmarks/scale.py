@@ -13,14 +13,13 @@ import xxhash
 
 from benchmarks.measure import measure, show
 from benchmarks.tools import TEXT, TOKENIZER
-from cuvee.formats import ledger
-from cuvee.runners.orders import Order, Outcome
+from cuvee.parts import ledger, metadata
+from cuvee.runners.subprocesses import Order, Outcome
+from cuvee.selection.shard_plans import Segment
 from cuvee.sources import cuts
-from cuvee.steps import parts
-from cuvee.steps.resolve import resolve
-from cuvee.steps.run import Run, open_run
-from cuvee.steps.segments import Segment
-from cuvee.steps.tickets import Request
+from cuvee.spec.requests import Request
+from cuvee.stages.resolve import resolve
+from cuvee.store.runs import Run, open_run
 
 FILES, LEDGER_FILES, ROWS = 100_000, 100, 50_000_000
 
@@ -61,10 +60,12 @@ def simulate_ledgers(run: Run) -> None:
         with ledger.LedgerWriter(file, ledger.PART_SCHEMA) as writer:
             for start in range(0, count, 10_000):
                 writer.add(rows.slice(start, 10_000))
-        run.store.put(f"{parts.part_key(part, recipe)}.parquet", file.getbuffer())
+        run.store.put(f"{metadata.part_key(part, recipe)}.parquet", file.getbuffer())
         checksum = xxhash.xxh3_128_hexdigest(file.getbuffer())
-        receipt = parts.PartReceipt("", count, count, int(tokens.sum()), [], checksum, None, 0, [])
-        parts.save_receipt(run.store, part, recipe, receipt)
+        receipt = metadata.PartReceipt(
+            "", count, count, int(tokens.sum()), [], checksum, None, 0, []
+        )
+        metadata.save_receipt(run.store, part, recipe, receipt)
 
 
 def as_a_task(run: Run, step: str, case: str, scratch: Path) -> tuple[object, ...]:

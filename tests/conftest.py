@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from cuvee.sources import hub_client
-from cuvee.steps import validate
+from cuvee.sources.locations.hub import client as hub_client
+from cuvee.stages import validate
 from cuvee.tokens import pinning
 from tests.support import data
 from tests.support.hub import Hub

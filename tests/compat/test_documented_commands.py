@@ -7,7 +7,7 @@ import pytest
 
 from cuvee.compat.megatron_preprocess_data import command
 from cuvee.compat.prepare_megatron_data_blend import prepare_megatron_data_blend
-from cuvee.spec.errors import BlendError
+from cuvee.core.errors import BlendError
 from tests.support.data import jsonl
 from tests.support.nemotron import CHATS, TEXTS, serve_nemotron, small_blend
 from tests.support.project import read_pair, reference

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from cuvee.compat.megatron_preprocess_data import megatron_preprocess_data
-from cuvee.spec.errors import QualityError
-from cuvee.steps import process
+from cuvee.core.errors import QualityError
+from cuvee.stages import process
 from tests.support.data import chat_rows, jsonl, text_rows
 from tests.support.project import read_pair, reference
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cuvee.curation import shingles
-from cuvee.curation.minhash import band_hashes
+from cuvee.curation.dedup.minhash import band_hashes
+from cuvee.curation.text import shingles
 from cuvee.spec.recipe import MinHash
 from tests.support.curating import verdicts
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from cuvee.curation import language
+from cuvee.authoring.check import check_blend
+from cuvee.authoring.lock import write_lock
+from cuvee.config.blend_file import load_blend
+from cuvee.core.errors import CuveeError
+from cuvee.curation.filters import language
 from cuvee.spec.curation import installed_plugins
-from cuvee.spec.errors import CuveeError
-from cuvee.spec.loading import load_blend
-from cuvee.steps.checking import check_blend
-from cuvee.steps.locking import write_lock
 from cuvee.store import open_store
 from tests.support.curating import LANGUAGE_MODEL
 from tests.support.data import chat_rows, jsonl, text_rows

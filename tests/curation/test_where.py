@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from cuvee.spec.errors import SourceError
-from cuvee.steps import where_columns
+from cuvee.core.errors import SourceError
+from cuvee.stages import where_columns
 from tests.support.curating import verdicts
 from tests.support.data import jsonl, parquet, table, text_rows
 

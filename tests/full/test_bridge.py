@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 import cuvee.train
-from cuvee.formats import packing
+from cuvee.outputs.packed import packing
 from cuvee.releases.catalog import open_release
 from cuvee.releases.usage import usages
 from tests.support.bridge import batches_of, datasets_of, import_bridge, recipe

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
+from cuvee.core.errors import QualityError
 from cuvee.releases.failures import failures
 from cuvee.releases.pointer import read_latest
-from cuvee.spec.errors import QualityError
 from tests.support.catalogue import airflow_with_users, client, signed_in_browser
 from tests.support.cluster import cluster_project
 from tests.support.data import chat_rows, text_rows, turn

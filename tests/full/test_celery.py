@@ -6,8 +6,8 @@ import httpx2
 import psutil
 import pytest
 
+from cuvee.core.errors import CuveeError
 from cuvee.runners.airflow.follow import follow, task_instances, trigger
-from cuvee.spec.errors import CuveeError
 from cuvee.store import open_store
 from tests.support import cluster
 from tests.support.compose import Stack

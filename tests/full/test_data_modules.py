@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import cuvee.train
-from cuvee.spec.errors import TokenizerError, TrainingError
+from cuvee.core.errors import TokenizerError, TrainingError
 from tests.support.data import chat_rows, jsonl, save_tiny_tokenizer, text_rows, turn
 from tests.support.megatron import as_blend, megatron_datasets
 from tests.support.packs import files_of, masked, packs

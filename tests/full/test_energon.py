@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import cuvee.train
-from cuvee.spec.errors import QualityError, TrainingError
+from cuvee.core.errors import QualityError, TrainingError
 from tests.support.data import chat_rows, parquet, text_rows
 from tests.support.media import CAPTIONS, captioned_folder, captions, clip, picture, sound, tar
 from tests.support.project import Project

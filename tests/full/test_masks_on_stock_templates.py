@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from cuvee.sources.conversations import read_conversation, with_reasoning
+from cuvee.sources.conversations.messages import read_conversation, with_reasoning
 from tests.support.data import turn
 from tests.support.packs import masked, packs, unpacked
 from tests.support.project import reference

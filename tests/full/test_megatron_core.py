@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from cuvee.formats import megatron
+from cuvee.outputs.megatron import index
 from tests.support.data import chat_rows, text_rows
 from tests.support.megatron import as_blend, megatron_datasets
 
@@ -11,9 +11,9 @@ from tests.support.megatron import as_blend, megatron_datasets
 @pytest.mark.parametrize("vocabulary", ["tiny", "tekken"])
 def test_shards_equal_what_megatrons_builder_writes(project, fixtures, vocabulary, monkeypatch):
     import torch
-    from megatron.core.datasets.indexed_dataset import DType, IndexedDatasetBuilder
+    from index.core.datasets.indexed_dataset import DType, IndexedDatasetBuilder
 
-    monkeypatch.setattr(megatron, "_ENTRIES_AT_ONCE", 7)
+    monkeypatch.setattr(index, "_ENTRIES_AT_ONCE", 7)
     if vocabulary != "tiny":
         project.tokenizer = str(fixtures / "tokenizers" / vocabulary)
     built = project.build_file(text_rows(70))

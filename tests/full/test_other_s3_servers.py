@@ -6,9 +6,9 @@ import random
 import boto3
 import pytest
 
+from cuvee.core.errors import BlendError, SourceError, StoreError, TransientError
 from cuvee.runners.airflow.embedded import embedded_airflow
 from cuvee.runners.airflow.follow import follow, trigger
-from cuvee.spec.errors import BlendError, SourceError, StoreError, TransientError
 from cuvee.store import open_store
 from cuvee.store import s3 as s3_store
 from tests.support.data import jsonl, text_rows

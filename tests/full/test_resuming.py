@@ -3,7 +3,7 @@
 import pytest
 
 import cuvee.train
-from cuvee.spec.errors import TrainingError
+from cuvee.core.errors import TrainingError
 from tests.support.data import text_rows
 
 pytestmark = [pytest.mark.xdist_group("training"), pytest.mark.filterwarnings("ignore")]

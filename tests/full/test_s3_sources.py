@@ -2,8 +2,8 @@ import gzip
 
 import pytest
 
+from cuvee.core.errors import SourceError
 from cuvee.runners import local
-from cuvee.spec.errors import SourceError
 from cuvee.store import open_store
 from tests.support.data import jsonl, parquet, text_rows
 

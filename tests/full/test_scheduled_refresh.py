@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from cuvee.core.errors import CuveeError
 from cuvee.runners.airflow.embedded import embedded_airflow
 from cuvee.runners.airflow.follow import follow, task_instances, trigger
-from cuvee.spec.errors import CuveeError
 from tests.support.data import jsonl, text_rows
 from tests.support.servers import wait_until
 

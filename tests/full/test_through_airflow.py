@@ -15,10 +15,10 @@ import numpy as np
 import psutil
 import pytest
 
+from cuvee.core.errors import CuveeError
 from cuvee.runners.airflow.api import Api
 from cuvee.runners.airflow.embedded import embedded_airflow
 from cuvee.runners.airflow.follow import follow, task_instances, trigger
-from cuvee.spec.errors import CuveeError
 from tests.support.catalogue import client
 from tests.support.data import parquet, text_rows
 from tests.support.hub import Fault

@@ -1,6 +1,6 @@
 import pytest
 
-from cuvee.spec.errors import QualityError
+from cuvee.core.errors import QualityError
 from tests.support.data import text_rows
 
 ROWS = text_rows(300)

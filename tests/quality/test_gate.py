@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from cuvee.formats.data_args import FEWEST_DOCUMENTS
+from cuvee.core.errors import BlendError, QualityError, StoreError
+from cuvee.outputs.megatron.data_args import FEWEST_DOCUMENTS
 from cuvee.quality.metrics import COLUMNS
 from cuvee.releases.catalog import open_release
-from cuvee.spec.errors import BlendError, QualityError, StoreError
-from cuvee.steps import assemble, select
+from cuvee.stages import assemble, select
 from cuvee.store import open_store
 from cuvee.tokens import documents
 from tests.support.data import jsonl, text_rows

@@ -7,6 +7,9 @@ import json
 import sys
 from pathlib import Path
 
+from cuvee.spec.loading import load_blend
+from cuvee.steps.tickets import Request, Result
+
 import cuvee.train
 from cuvee.compat.llama_nemotron_curation import command as curate_reasoning
 from cuvee.compat.megatron_preprocess_data import megatron_preprocess_data
@@ -17,8 +20,6 @@ from cuvee.runners.airflow.dags import blend_dags, release_asset
 from cuvee.runners.airflow.discovery import raise_blend_errors
 from cuvee.runners.local import build
 from cuvee.spec import errors
-from cuvee.spec.loading import load_blend
-from cuvee.steps.tickets import Request, Result
 from cuvee.store import open_store
 
 TEAM_STEP = """

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from cuvee import cli
-from cuvee.spec.errors import CuveeError
+from cuvee.core.errors import CuveeError
 from tests.support.data import chat_rows, parquet, text_rows
 
 

@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from cuvee.formats import ledger
-from cuvee.releases import pulling
-from cuvee.spec.errors import NewerFormatError, QualityError, StoreError
+from cuvee.core.errors import NewerFormatError, QualityError, StoreError
+from cuvee.parts import ledger
+from cuvee.releases import pull
 from cuvee.store.local import LocalStore
 from tests.support.data import jsonl, text_rows
 
@@ -122,7 +122,7 @@ def test_verify_takes_a_pair_that_megatron_wrote(real_data, cuvee):
 
 
 def test_pull_resumes_repairs_and_names_local_paths(project, built, cuvee, monkeypatch):
-    monkeypatch.setattr(pulling, "RANGE_SIZE", 1000)
+    monkeypatch.setattr(pull, "RANGE_SIZE", 1000)
     disk, read = project.folder / "disk", LocalStore.read
 
     def cut_off(store, key, start=0, end=None):

@@ -3,9 +3,9 @@ import re
 
 import pytest
 
+from cuvee.core.errors import QualityError
 from cuvee.releases import pages
 from cuvee.releases.failures import failures, standing_failure
-from cuvee.spec.errors import QualityError
 from tests.support.data import jsonl, text_rows
 
 MARKUP = "</style><script>alert(1)</script>"

@@ -4,8 +4,8 @@ from itertools import accumulate
 
 import pytest
 
-from cuvee.formats import ledger
-from cuvee.spec.errors import StoreError
+from cuvee.core.errors import StoreError
+from cuvee.parts import ledger
 from tests.support.data import chat_rows, text_rows
 
 

@@ -6,9 +6,9 @@ import uuid
 
 import pytest
 
+from cuvee.core.errors import SourceError, TransientError
+from cuvee.core.jobs import Job
 from cuvee.runners.pool import run_jobs
-from cuvee.spec.errors import SourceError, TransientError
-from cuvee.steps.tickets import Job
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -39,7 +39,7 @@ def test_a_killed_worker_is_an_error_not_a_hang():
 KILL_AN_IDLE_WORKER = """
 import os, pathlib, signal, time
 from cuvee.runners.pool import run_jobs
-from cuvee.steps.tickets import Job
+from cuvee.core.jobs import Job
 from cuvee.terminal.program import run_program
 
 def finish_at_once(advance):

@@ -1,13 +1,13 @@
 import pytest
 from msgspec import to_builtins
 
-from cuvee.runners.orders import Order, carry_out
+from cuvee.config.blend_file import load_blend
+from cuvee.core.errors import BlendError
 from cuvee.runners.pool import available_cpus
-from cuvee.spec.errors import BlendError
-from cuvee.spec.loading import load_blend
-from cuvee.steps.plan import plan
-from cuvee.steps.resolve import resolve
-from cuvee.steps.tickets import Request
+from cuvee.runners.subprocesses import Order, carry_out
+from cuvee.spec.requests import Request
+from cuvee.stages.plan import plan
+from cuvee.stages.resolve import resolve
 from tests.support.data import text_rows
 
 RESOURCES = {

@@ -3,7 +3,8 @@ from itertools import islice, pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cuvee.sources import cuts, jsonl
+from cuvee.sources import cuts
+from cuvee.sources.readers import jsonl
 from cuvee.spec.listing import SourceFile
 
 

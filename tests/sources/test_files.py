@@ -7,10 +7,10 @@ import os
 import pyarrow as pa
 import pytest
 
+from cuvee.core.errors import SourceError
 from cuvee.sources import cuts
-from cuvee.sources import parquet as parquet_reader
-from cuvee.sources.local import LocalFile, hashed
-from cuvee.spec.errors import SourceError
+from cuvee.sources.locations.disk import LocalFile, hashed
+from cuvee.sources.readers import parquet as parquet_reader
 from tests.support.data import arrow, jsonl, parquet, table, text_rows, zstd
 
 ROWS = text_rows(400)

@@ -7,7 +7,7 @@ import os
 import pyarrow as pa
 import pytest
 
-from cuvee.spec.errors import SourceError
+from cuvee.core.errors import SourceError
 from tests.support.data import jsonl, parquet, text_rows
 
 TWICE = pa.Table.from_arrays([pa.array(["a"])] * 2, ["text", "text"])

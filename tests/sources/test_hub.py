@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from cuvee.sources import hub_client
-from cuvee.spec.errors import SourceError, TransientError
+from cuvee.core.errors import SourceError, TransientError
+from cuvee.sources.locations.hub import client as hub_client
 from cuvee.store import paged
 from tests.support.data import jsonl, parquet, text_rows
 from tests.support.hub import Fault

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cuvee.compat.megatron_preprocess_data import megatron_preprocess_data
-from cuvee.spec.errors import SourceError
+from cuvee.core.errors import SourceError
 from tests.support.project import read_pair, reference
 
 CASES = sorted(path.parent for path in (Path(__file__).parents[1] / "inputs").glob("*/expect.json"))

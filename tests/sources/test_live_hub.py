@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 
 import cuvee
-from cuvee.spec.errors import BlendError, SourceError, TransientError
+from cuvee.core.errors import BlendError, SourceError, TransientError
 from tests.support import hub as stand_in
 from tests.support.curating import LANGUAGE_MODEL
 from tests.support.data import jsonl, parquet, text_rows
@@ -141,7 +141,7 @@ def test_hashes_that_are_hidden_in_spite_of_access_are_refused(hub, project, mon
 def test_verify_warns_of_a_release_that_was_built_without_hashes(hub, project, monkeypatch):
     entries = stand_in.entries
     monkeypatch.setattr(stand_in, "entries", lambda tree, _: entries(tree, False))
-    monkeypatch.setattr("cuvee.sources.hub_listing.lacks_hash", lambda file: False)
+    monkeypatch.setattr("cuvee.sources.locations.hub.listing.lacks_hash", lambda file: False)
     hub.commit("acme/web", {"a.jsonl": jsonl(text_rows(10_000))})
     project.blend({"hf_dataset": "acme/web", "files": "a.jsonl", "max_samples": 50})
     project.build()

@@ -8,12 +8,13 @@ from contextlib import suppress
 import pytest
 from PIL import Image
 
-from cuvee.curation.decoding import Medium, examine
-from cuvee.sources import cuts, media
-from cuvee.spec.errors import SourceError
-from cuvee.spec.loading import load_blend
+from cuvee.authoring.lock import write_lock
+from cuvee.config.blend_file import load_blend
+from cuvee.core.errors import SourceError
+from cuvee.sources import cuts
+from cuvee.sources.media import loading
+from cuvee.sources.media.decoding import Medium, examine
 from cuvee.spec.reasons import RowError
-from cuvee.steps.locking import write_lock
 from tests.support.data import jsonl, parquet, table
 from tests.support.media import (
     CAPTIONS,
@@ -67,7 +68,7 @@ def files_in(layout):
 @pytest.mark.parametrize("layout", ["jsonl", "csv", "tar", "tar.gz", "parquet", "binary"])
 def test_every_layout_gives_the_same_samples_however_it_is_cut(project, layout, monkeypatch):
     monkeypatch.setattr(cuts, "PART_SIZE", 5000)
-    monkeypatch.setattr(media, "BATCH_SIZE", 600)
+    monkeypatch.setattr(loading, "BATCH_SIZE", 600)
     files, fields = files_in(layout)
     for name, data in files.items():
         project.write(f"data/{name}", data)

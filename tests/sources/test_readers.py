@@ -14,11 +14,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cuvee.sources import json_shape
 from cuvee.sources.cuts import Part
-from cuvee.sources.local import hashed
-from cuvee.sources.options import ReadOptions
+from cuvee.sources.locations.disk import hashed
 from cuvee.sources.peeking import peek
+from cuvee.sources.readers import json_shape
+from cuvee.sources.readers.options import ReadOptions
 from cuvee.sources.reading import read_part
 from cuvee.store import open_store
 from tests.support.data import arrow, jsonl, parquet, sentences, table, zstd

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cuvee.spec.errors import SourceError
+from cuvee.core.errors import SourceError
 from tests.support.data import parquet, table, turn
 from tests.support.project import reference
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cuvee.spec.errors import SourceError
+from cuvee.core.errors import SourceError
 from tests.support.data import table
 
 TEXTS = ['She said "go", and left; twice.', "two\nlines", "naïve\ttab", "007"]

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from cuvee.spec.errors import StoreError
-from cuvee.store import MissingKeyError, open_store, paged, threads
+from cuvee.core import threads
+from cuvee.core.errors import StoreError
+from cuvee.store import MissingKeyError, open_store, paged
 
 
 @pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.full)])

@@ -6,9 +6,9 @@ from contextlib import suppress
 import psutil
 
 from cuvee.releases.catalog import latest_release
-from cuvee.releases.verifying import verify_release
+from cuvee.releases.verify import verify_release
 from cuvee.runners.airflow.follow import task_instances
-from cuvee.steps.tickets import Result
+from cuvee.spec.requests import Result
 from cuvee.store import open_store
 from tests.support.compose import tree
 from tests.support.data import jsonl, text_rows

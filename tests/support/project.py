@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
+from cuvee.authoring.dry_run import forecast
 from cuvee.runners import local
-from cuvee.steps.forecasting import forecast
-from cuvee.steps.resolve import temporary_run
-from cuvee.steps.tickets import Request
+from cuvee.spec.requests import Request
+from cuvee.stages.resolve import temporary_run
 from cuvee.store import open_store
 from tests.support.data import jsonl
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cuvee.spec.errors import TokenizerError
-from cuvee.steps import process
+from cuvee.core.errors import TokenizerError
+from cuvee.stages import process
 from cuvee.tokens import engine, probes
 from tests.support import awkward
 from tests.support.data import chat_rows, text_rows

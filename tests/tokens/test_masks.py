@@ -2,7 +2,7 @@ from itertools import groupby
 
 import pytest
 
-from cuvee.spec.errors import SourceError, TokenizerError
+from cuvee.core.errors import SourceError, TokenizerError
 from tests.support.data import turn
 from tests.support.packs import masked
 from tests.support.project import reference

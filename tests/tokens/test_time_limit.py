@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from cuvee.spec.errors import TokenizerError
+from cuvee.core.errors import TokenizerError
 from cuvee.tokens.chat import ChatRenderer
 from tests.support.data import TEMPLATE, chat_rows, turn
 

@@ -24,7 +24,7 @@ def init(
 
 def check(blend: BlendPath, as_json: AsJson = False) -> None:
     """Validate a blend file and its local paths. It uses no network."""
-    from cuvee.steps.checking import check_blend
+    from cuvee.authoring.check import check_blend
 
     checked = check_blend(blend)
     sources, warnings = checked.sources, checked.warnings
@@ -54,8 +54,8 @@ def lock(
     as_json: AsJson = False,
 ) -> None:
     """Pin a blend's inputs in a lock file beside it."""
-    from cuvee.spec.loading import load_blend
-    from cuvee.steps.locking import check_lock, write_lock
+    from cuvee.authoring.lock import check_lock, write_lock
+    from cuvee.config.blend_file import load_blend
     from cuvee.store import open_store
 
     if (check and upgrade) or (sources and not upgrade):
@@ -82,10 +82,10 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show what a build would fetch, reuse and make."""
-    from cuvee.spec.units import format_count, format_size
-    from cuvee.steps.forecasting import forecast
-    from cuvee.steps.resolve import temporary_run
-    from cuvee.steps.tickets import Request
+    from cuvee.authoring.dry_run import forecast
+    from cuvee.core.units import format_count, format_size
+    from cuvee.spec.requests import Request
+    from cuvee.stages.resolve import temporary_run
 
     request = Request(blend=str(blend), store=store, locked=locked, refresh=refresh)
     with temporary_run(request) as run:
@@ -123,11 +123,11 @@ def preview(
     as_json: AsJson = False,
 ) -> None:
     """Show rows as the model will see them, and rejected ones."""
-    from cuvee.spec.errors import BlendError, suggest
+    from cuvee.authoring.preview import preview_sources
+    from cuvee.core.errors import BlendError, suggest
     from cuvee.spec.findings import place
-    from cuvee.steps import previewing
-    from cuvee.steps.resolve import temporary_run
-    from cuvee.steps.tickets import Request
+    from cuvee.spec.requests import Request
+    from cuvee.stages.resolve import temporary_run
 
     with temporary_run(Request(blend=str(blend), store=store)) as run:
         warn(run.resolved.warnings)
@@ -137,7 +137,7 @@ def preview(
                 f"the blend has no source `{source}`", suggest(source, names, "sources")
             )
         chosen = [index for index, name in enumerate(names) if source in (None, name)]
-        previews = previewing.previews(run, chosen, rows)
+        previews = preview_sources(run, chosen, rows)
     if as_json:
         say_json({"blend": run.blend.name, "sources": previews})
         return

@@ -9,11 +9,11 @@ from typer import Option
 
 from cuvee.cli.context import opened, user_name
 from cuvee.cli.options import AcceptDrift, AsJson, BlendPath, Locked, Refresh, StoreUri, Workers
-from cuvee.spec.units import counted
+from cuvee.core.units import counted
 from cuvee.terminal.output import note, say, say_json, warn
 
 if TYPE_CHECKING:
-    from cuvee.steps.tickets import Result
+    from cuvee.spec.requests import Result
 
 _LATEST = {
     "moved": "It is now the latest.",
@@ -35,7 +35,7 @@ def build(
 ) -> None:
     """Build and publish a blend on this machine."""
     from cuvee.runners import local
-    from cuvee.steps.tickets import Request
+    from cuvee.spec.requests import Request
     from cuvee.terminal.bars import progress_display
 
     request = Request(
@@ -63,10 +63,10 @@ def run(
     import shutil
     import tempfile
 
+    from cuvee.config.blend_file import check_schedule, load_blend
+    from cuvee.core.errors import CuveeError
     from cuvee.runners.airflow.embedded import embedded_airflow, require_airflow
     from cuvee.runners.airflow.follow import follow, trigger
-    from cuvee.spec.errors import CuveeError
-    from cuvee.spec.loading import check_schedule, load_blend
     from cuvee.terminal.bars import progress_display
 
     def show_task(task: str, state: str) -> None:
@@ -116,10 +116,10 @@ def up(
     import time
     from contextlib import suppress
 
+    from cuvee.config.blend_file import absolute
+    from cuvee.core.errors import some_of
     from cuvee.runners.airflow.discovery import find_blends
     from cuvee.runners.airflow.embedded import USER, embedded_airflow, require_airflow
-    from cuvee.spec.errors import some_of
-    from cuvee.spec.loading import absolute
 
     require_airflow()
     blends = blends or next(

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cuvee.releases.catalog import Release
+    from cuvee.outputs.published import Release
     from cuvee.store import Store
 
 
 def opened_store(store: str | None) -> Store:
-    from cuvee.spec.loading import store_uri
+    from cuvee.config.blend_file import store_uri
     from cuvee.store import open_store
 
     return open_store(store_uri(store))

@@ -11,10 +11,10 @@ from cuvee.terminal.output import say, say_json, say_table
 
 def promote(release: Reference, store: StoreUri = None, as_json: AsJson = False) -> None:
     """Make a release the latest, or roll back to it."""
-    from cuvee.releases import promoting
+    from cuvee.releases.promote import promote as promote_release
 
     found = opened(release, store)
-    previous = promoting.promote(found, user_name())
+    previous = promote_release(found, user_name())
     if as_json:
         manifest = found.manifest
         say_json({"blend": manifest.blend, "release": manifest.release, "previous": previous})
@@ -32,8 +32,8 @@ def gc(
     as_json: AsJson = False,
 ) -> None:
     """Remove what no release and no running build needs."""
-    from cuvee.releases.collecting import collect
-    from cuvee.spec.units import format_size
+    from cuvee.core.units import format_size
+    from cuvee.releases.gc import collect
 
     done = collect(opened_store(store), keep, delete)
     if as_json:

@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Option
 
 from cuvee.cli.context import opened, opened_store
 from cuvee.cli.options import AsJson, Reference, StoreUri, Workers
-from cuvee.spec.units import counted
+from cuvee.core.units import counted
 from cuvee.terminal.output import say, say_json, say_table, warn
 
 
@@ -18,7 +18,7 @@ def inspect(release: Reference, store: StoreUri = None, as_json: AsJson = False)
     import msgspec
 
     from cuvee.cli.summary import say_release, with_engine
-    from cuvee.formats.data_args import megatron_arguments
+    from cuvee.outputs.megatron.data_args import megatron_arguments
     from cuvee.releases.funnel import funnel
 
     found = opened(release, store)
@@ -82,14 +82,15 @@ def diff(
     before: Reference, after: Reference, store: StoreUri = None, as_json: AsJson = False
 ) -> None:
     """Compare two releases."""
-    from cuvee.releases import comparing
-    from cuvee.spec.errors import some_of
+    from cuvee.core.errors import some_of
+    from cuvee.releases.diff import Change
+    from cuvee.releases.diff import diff as diff_releases
 
-    def say_changes(changes: dict[str, comparing.Change]) -> None:
+    def say_changes(changes: dict[str, Change]) -> None:
         for key, change in changes.items():
             say(f"  {key}: {' -> '.join(change.shown(key))}")
 
-    found = comparing.diff(opened(before, store), opened(after, store))
+    found = diff_releases(opened(before, store), opened(after, store))
     if as_json:
         say_json(found)
         return
@@ -112,10 +113,10 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check every hash and structure."""
-    from cuvee.releases.verifying import verify_prefix, verify_release
+    from cuvee.config.blend_file import absolute
+    from cuvee.core.errors import QualityError
+    from cuvee.releases.verify import verify_prefix, verify_release
     from cuvee.runners.pool import available_cpus
-    from cuvee.spec.errors import QualityError
-    from cuvee.spec.loading import absolute
     from cuvee.terminal.bars import byte_progress
 
     prefix = subject.removesuffix(".bin").removesuffix(".idx")
@@ -146,16 +147,16 @@ def pull(
 ) -> None:
     """Copy a release to this machine's disk."""
     from cuvee.cli.summary import say_usage
-    from cuvee.releases import pulling
-    from cuvee.spec.loading import absolute
-    from cuvee.spec.units import format_size
+    from cuvee.config.blend_file import absolute
+    from cuvee.core.units import format_size
+    from cuvee.releases.pull import pull as pull_release
     from cuvee.terminal.bars import byte_progress
 
     if "://" in folder:
         raise BadParameter("the folder must be local")
     found = opened(release, store)
     with byte_progress("pull", found.manifest.bin_size) as advance:
-        pulled = pulling.pull(found, absolute(folder), workers, advance)
+        pulled = pull_release(found, absolute(folder), workers, advance)
     if as_json:
         say_json(pulled)
         return

@@ -3,7 +3,7 @@
 from posixpath import dirname
 from textwrap import indent
 
-from cuvee.releases.catalog import Release
+from cuvee.outputs.published import Release
 from cuvee.releases.funnel import funnel
 from cuvee.releases.usage import usages
 from cuvee.spec.manifest import Manifest, SourceEntry

@@ -10,11 +10,11 @@ from typer import Argument, BadParameter, Option
 
 from cuvee.cli.context import opened, opened_store
 from cuvee.cli.options import AsJson, StoreUri
-from cuvee.spec.units import counted
+from cuvee.core.units import counted
 from cuvee.terminal.output import say, say_json, say_table, warn
 
 if TYPE_CHECKING:
-    from cuvee.releases.catalog import Release
+    from cuvee.outputs.published import Release
     from cuvee.releases.finding import Found
     from cuvee.releases.tracing import Trace
 
@@ -40,9 +40,9 @@ def trace(
     as_json: AsJson = False,
 ) -> None:
     """Find a document's source row, or the releases that hold it."""
+    from cuvee.core.errors import StoreError, some_of
     from cuvee.releases import finding
     from cuvee.releases.history import releases_of
-    from cuvee.spec.errors import StoreError, some_of
 
     if sum(given is not None for given in (document, token, text, text_file, file)) != 1:
         raise BadParameter("give one of --document, --token, --text, --text-file and --file")
@@ -77,9 +77,9 @@ def _forward(
     position: int,
     in_tokens: bool,
 ) -> Trace:
+    from cuvee.core.errors import StoreError, suggest
     from cuvee.releases import tracing
     from cuvee.releases.documents import DocumentReader
-    from cuvee.spec.errors import StoreError, suggest
 
     sources = release.manifest.sources
     if prefix is not None:
@@ -98,7 +98,7 @@ def _forward(
 
 
 def _wanted_text(text: str | None, path: Path | None) -> str:
-    from cuvee.spec.plain_yaml import read_text
+    from cuvee.core.plain_yaml import read_text
 
     try:
         if path is not None:

@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Callable
 
-from cuvee.steps.segments import Segment
-from cuvee.steps.tally import Tally
+from cuvee.selection.shard_plans import Segment
+from cuvee.selection.source_stats import Tally
 
 # One input's selection, a tally and a segment for each key.
 Chosen = list[tuple[Tally, Segment]]

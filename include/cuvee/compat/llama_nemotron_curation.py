@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from cuvee.spec.errors import BlendError, SourceError
+from cuvee.core.errors import BlendError, SourceError
 from cuvee.terminal.program import run_program
 
 log = logging.getLogger("cuvee.compat")
@@ -45,7 +45,7 @@ def curate(options: argparse.Namespace) -> Path:
     from cuvee.releases.catalog import open_release
     from cuvee.runners.local import build
     from cuvee.runners.pool import available_cpus
-    from cuvee.steps.tickets import Request
+    from cuvee.spec.requests import Request
     from cuvee.store import open_store
     from cuvee.store.local import LocalStore
     from cuvee.terminal.bars import progress_display

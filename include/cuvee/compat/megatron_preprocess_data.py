@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cuvee.spec.errors import BlendError, SourceError, some_of
+from cuvee.core.errors import BlendError, SourceError, some_of
 from cuvee.terminal.program import run_program
 
 __all__ = ["megatron_preprocess_data"]

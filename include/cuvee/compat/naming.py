@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from cuvee.compat.outputs import Input
-from cuvee.sources.hub_listing import configs_and_splits
+from cuvee.sources.locations.hub.listing import configs_and_splits
 from cuvee.sources.names import is_compressed
 
 log = logging.getLogger(__name__)

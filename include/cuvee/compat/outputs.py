@@ -10,22 +10,23 @@ from typing import Any
 from cuvee.compat.budgets import Chosen, share_budget, tokens_in
 from cuvee.compat.records import Output, read_output, unchanged_output, write_output
 from cuvee.compat.scratch import in_memory_blend
+from cuvee.config.blend_file import BlendFile
+from cuvee.core.errors import QualityError
+from cuvee.core.jobs import Job
+from cuvee.core.secrets import printable
+from cuvee.core.units import counted
+from cuvee.parts.trust import again_if_caught
 from cuvee.quality.metrics import bad_rows_allowed
 from cuvee.runners.local import Mapper, make_parts
 from cuvee.runners.pool import Watch
+from cuvee.selection.source import PartsUsed, select_source
+from cuvee.selection.source_stats import Tally, require_documents
 from cuvee.sources.cuts import content_size
-from cuvee.spec.errors import QualityError
 from cuvee.spec.findings import unreadable_remark
-from cuvee.spec.loading import BlendFile
-from cuvee.spec.redaction import printable
-from cuvee.spec.units import counted
-from cuvee.steps.resolve import temporary_run
-from cuvee.steps.run import Run
-from cuvee.steps.select import PartsUsed, select_source
-from cuvee.steps.tally import Tally, require_documents
-from cuvee.steps.tickets import Job, Request
-from cuvee.steps.trust import again_if_caught
+from cuvee.spec.requests import Request
+from cuvee.stages.resolve import temporary_run
 from cuvee.store.local import LocalStore
+from cuvee.store.runs import Run
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cuvee.spec.errors import BlendError
+from cuvee.core.errors import BlendError
 from cuvee.terminal.program import run_program
 
 if TYPE_CHECKING:
     from cuvee.compat.outputs import Input
+    from cuvee.config.blend_file import BlendFile
     from cuvee.spec.blend import Source
-    from cuvee.spec.loading import BlendFile
 
 __all__ = ["prepare_megatron_data_blend"]
 
@@ -66,11 +66,11 @@ def prepare_megatron_data_blend(config_path: str | Path) -> list[tuple[float, st
 
 
 def _load(path: Path) -> BlendFile:
-    from cuvee.formats.data_args import require_nameable
+    from cuvee.config.blend_file import load_blend
+    from cuvee.config.lock_file import lock_path
+    from cuvee.outputs.megatron.data_args import require_nameable
     from cuvee.releases.output_dir import require_replaceable
     from cuvee.spec.blend import Quality
-    from cuvee.spec.loading import load_blend
-    from cuvee.spec.lock import lock_path
 
     file = load_blend(path)
     blend = file.blend

@@ -4,17 +4,17 @@ import logging
 
 from msgspec import Struct
 
+from cuvee.core.hashing import digest
+from cuvee.core.jobs import Advance
+from cuvee.outputs.megatron.writer import write_pair
+from cuvee.parts.trust import distrusted_versions
+from cuvee.selection.shard_plans import Segment
+from cuvee.selection.source_stats import Tally
 from cuvee.spec.findings import Rejected
-from cuvee.spec.identity import digest
 from cuvee.spec.manifest import Rows
-from cuvee.steps.assemble import write_pair
-from cuvee.steps.run import Run
-from cuvee.steps.segments import Segment
-from cuvee.steps.tally import Tally
-from cuvee.steps.tickets import Advance
-from cuvee.steps.trust import distrusted_versions
 from cuvee.store.base import readable_json
 from cuvee.store.local import LocalStore
+from cuvee.store.runs import Run
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from cuvee.config.blend_file import BlendFile, store_uri, validated
 from cuvee.spec.blend import Blend
-from cuvee.spec.loading import BlendFile, store_uri, validated
 from cuvee.store import keys
 from cuvee.store.local import LocalStore
 

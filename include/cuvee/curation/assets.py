@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from xxhash import xxh3_128_digest
 
-from cuvee.spec.errors import StoreError
+from cuvee.core.errors import StoreError
 from cuvee.store import MissingKeyError, Store, keys
 
 # What each kind is called within its folder.

@@ -8,18 +8,20 @@ from typing import Any
 
 import msgspec
 
-from cuvee.curation import decontamination, language, plugins
+from cuvee.config.blend_file import BlendFile
+from cuvee.config.lock_file import lock_command
+from cuvee.core.errors import BlendError, SourceError, about
+from cuvee.core.hashing import digest
+from cuvee.curation import plugins
 from cuvee.curation.assets import INDEX, cached_asset, save_asset
+from cuvee.curation.filters import decontaminate, language
+from cuvee.sources.listing import list_place
 from cuvee.sources.paths import require_local_paths
-from cuvee.sources.places import list_place
 from cuvee.spec.blend import Blend
 from cuvee.spec.corrections import UNSPACED_SCRIPTS
 from cuvee.spec.curation import Decontaminate, Language, Step
-from cuvee.spec.errors import BlendError, SourceError, about
-from cuvee.spec.identity import digest
 from cuvee.spec.listing import listing_digest
-from cuvee.spec.loading import BlendFile
-from cuvee.spec.lock import Lock, StepPin, lock_command
+from cuvee.spec.lock import Lock, StepPin
 from cuvee.spec.place import name_from_location
 from cuvee.spec.recipe import ALGORITHM, REASONING_COLUMN, PinnedStep
 from cuvee.store import Store
@@ -144,7 +146,7 @@ def _pin_evaluation_set(
     unspaced = digest(spaced, UNSPACED_SCRIPTS)
     asset = next((name for name in (spaced, unspaced) if cached_asset(store, name, INDEX)), None)
     if asset is None:
-        index = decontamination.build_index(store, listing.files, settings)
+        index = decontaminate.build_index(store, listing.files, settings)
         asset = unspaced if index.has_unspaced else spaced
         save_asset(store, asset, msgspec.msgpack.encode(index), INDEX)
     return asset, content, listing.commit

@@ -10,17 +10,17 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from cuvee.curation import conditions, conversations, gopher, lengths, media, redaction, web
 from cuvee.curation.assets import INDEX, read_asset
-from cuvee.curation.decontamination import decontaminator
-from cuvee.curation.language import language_filter
-from cuvee.curation.minhash import band_hashes
+from cuvee.curation.dedup.minhash import band_hashes
+from cuvee.curation.filters import conversations, gopher, media, redact, token_count, web, where
+from cuvee.curation.filters.decontaminate import decontaminator
+from cuvee.curation.filters.language import language_filter
 from cuvee.curation.plugins import plugin_step
 from cuvee.curation.records import record_of
 from cuvee.curation.sample import Sample, reason_label
-from cuvee.sources.conversations import Conversation
-from cuvee.sources.rows import RowBatch
-from cuvee.sources.shapes import Row
+from cuvee.sources.conversations.layouts import Row
+from cuvee.sources.conversations.messages import Conversation
+from cuvee.sources.readers.rows import RowBatch
 from cuvee.spec import curation as spec
 from cuvee.spec.reasons import ROW_FAULTS, RowError, as_row_error
 from cuvee.spec.recipe import PinnedStep, Recipe, Samples
@@ -34,8 +34,8 @@ from cuvee.tokens.tokenizer import Tokenizer
 Check = Callable[[Sample], str | None]
 
 _PLAIN_STEPS: dict[str, Callable[[Any, Sample], str | None]] = {
-    "where": conditions.where,
-    "token_count": lengths.token_count,
+    "where": where.where,
+    "token_count": token_count.token_count,
     "reasoning_format": conversations.reasoning_format,
     "turn_order": conversations.turn_order,
     "tool_calls": conversations.tool_calls,
@@ -44,7 +44,7 @@ _PLAIN_STEPS: dict[str, Callable[[Any, Sample], str | None]] = {
     "c4": web.c4,
     "fineweb": web.fineweb,
     "media": media.within_limits,
-    "redact": redaction.redact,
+    "redact": redact.redact,
 }
 _TEXT_STEPS = {*_PLAIN_STEPS, "language", "decontaminate"} - {"where", "media", "redact"}
 

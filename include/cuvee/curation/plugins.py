@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from copy import deepcopy
 from typing import Any
 
+from cuvee.core.errors import BlendError, CuveeError
 from cuvee.curation.sample import Sample
 from cuvee.spec.curation import ENTRY_POINTS, installed_plugins
-from cuvee.spec.errors import BlendError, CuveeError
 from cuvee.spec.reasons import RowError
 
 

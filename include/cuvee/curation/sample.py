@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
-from cuvee.curation.decoding import Medium
-from cuvee.curation.words import split_words
-from cuvee.sources.conversations import Conversation, Message, function_of, with_reasoning
+from cuvee.core.errors import BlendError
+from cuvee.curation.text.words import split_words
+from cuvee.sources.conversations.messages import Conversation, Message, function_of, with_reasoning
+from cuvee.sources.media.decoding import Medium
 from cuvee.spec.blend import ReasoningMode
-from cuvee.spec.errors import BlendError
 from cuvee.spec.fields import slug
 from cuvee.spec.recipe import REASONING_COLUMN
 from cuvee.tokens.engine import GuardedEncoder

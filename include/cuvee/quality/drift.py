@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
+from cuvee.core.hashing import digest
 from cuvee.quality.metrics import Row
 from cuvee.quality.rules import Rule, Severity, between
 from cuvee.spec.blend import Quality
-from cuvee.spec.identity import digest
 from cuvee.spec.manifest import Manifest, SourceEntry
 from cuvee.spec.recipe import Recipe
 

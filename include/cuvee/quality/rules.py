@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from cuvee.formats.data_args import FEWEST_DOCUMENTS
+from cuvee.outputs.megatron.data_args import FEWEST_DOCUMENTS
 from cuvee.spec.blend import Blend, Expectation
 
 Severity = Literal["error", "warning"]

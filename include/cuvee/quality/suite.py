@@ -7,9 +7,9 @@ from collections import defaultdict
 from functools import cache
 from typing import Any
 
+from cuvee.core.errors import BlendError, suggest
 from cuvee.quality.metrics import Row
 from cuvee.quality.rules import Rule
-from cuvee.spec.errors import BlendError, suggest
 from cuvee.spec.findings import Check
 
 # Great Expectations reads these when it is imported.

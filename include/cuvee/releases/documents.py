@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cuvee.formats.megatron import HEADER, parse_header
-from cuvee.releases.catalog import Release
+from cuvee.outputs.megatron.index import HEADER, parse_header
+from cuvee.outputs.published import Release
 from cuvee.spec.manifest import Shard, SourceEntry
 from cuvee.tokens.reference import Reference, load_reference
 

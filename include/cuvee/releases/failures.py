@@ -2,7 +2,8 @@
 
 from msgspec.structs import asdict
 
-from cuvee.releases.catalog import RELEASE_ID, RunFacts
+from cuvee.outputs.published import RunFacts
+from cuvee.releases.catalog import RELEASE_ID
 from cuvee.releases.report import Report, page_of
 from cuvee.spec.findings import QualityReport, Rejected
 from cuvee.spec.manifest import Manifest

@@ -9,12 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
-from cuvee.formats import arrow
-from cuvee.formats import ledger as ledgers
-from cuvee.releases.catalog import Release
+from cuvee.core import arrow
+from cuvee.outputs.published import Release
+from cuvee.parts import ledger as ledgers
 from cuvee.releases.documents import DocumentReader
 from cuvee.releases.tracing import Group, Trace, groups
-from cuvee.sources.conversations import read_conversation
+from cuvee.sources.conversations.messages import read_conversation
 from cuvee.spec.manifest import SourceEntry
 from cuvee.spec.reasons import RowError
 

@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
-from cuvee.releases.catalog import Release, all_releases, require_blend
+from cuvee.core.errors import StoreError
+from cuvee.outputs.published import Release, all_releases
+from cuvee.releases.catalog import require_blend
 from cuvee.releases.pointer import read_latest
-from cuvee.spec.errors import StoreError
 from cuvee.store import Store, keys
 
 

@@ -3,10 +3,10 @@
 import re
 from contextlib import suppress
 
-from cuvee.formats import data_args
-from cuvee.releases.catalog import Release
-from cuvee.spec.errors import BlendError
-from cuvee.spec.plain_yaml import LARGEST_FILE
+from cuvee.core.errors import BlendError
+from cuvee.core.plain_yaml import LARGEST_FILE
+from cuvee.outputs.megatron import data_args
+from cuvee.outputs.published import Release
 from cuvee.store import MissingKeyError, open_store
 
 _BLEND = re.compile(rb"\bsources[\"']?\s*:")

@@ -11,8 +11,8 @@ from urllib.parse import quote
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from cuvee.spec.redaction import printable
-from cuvee.spec.units import format_count, format_size
+from cuvee.core.secrets import printable
+from cuvee.core.units import format_count, format_size
 
 
 @cache

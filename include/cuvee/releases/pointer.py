@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct
 
-from cuvee.spec.errors import StoreError
+from cuvee.core.errors import StoreError
 from cuvee.store import MissingKeyError, Store, keys
 from cuvee.store.base import readable_json
 

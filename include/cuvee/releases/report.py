@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from cuvee.releases.catalog import Release, RunFacts
+from cuvee.outputs.published import Release, RunFacts
 from cuvee.releases.funnel import Stage, funnel
 from cuvee.releases.pages import render
 from cuvee.releases.usage import Usage, usages

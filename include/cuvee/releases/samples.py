@@ -4,11 +4,11 @@ import struct
 import tarfile
 from dataclasses import dataclass
 
-from cuvee.formats import tars
-from cuvee.releases.catalog import Release
-from cuvee.spec.errors import StoreError
+from cuvee.core.errors import StoreError
+from cuvee.core.units import format_size
+from cuvee.outputs.energon import tars
+from cuvee.outputs.published import Release
 from cuvee.spec.manifest import SourceEntry
-from cuvee.spec.units import format_size
 
 _TEXT_PARTS = ("txt", "json")
 

@@ -10,12 +10,12 @@ import pyarrow as pa
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from cuvee.formats import arrow
-from cuvee.formats import ledger as ledgers
-from cuvee.releases.catalog import Release
+from cuvee.core import arrow
+from cuvee.core.errors import StoreError
+from cuvee.outputs.published import Release
+from cuvee.parts import ledger as ledgers
 from cuvee.releases.documents import DocumentReader
 from cuvee.releases.samples import described_sample, read_sample
-from cuvee.spec.errors import StoreError
 from cuvee.spec.manifest import SPLITS, Ledger, Shard, SourceEntry
 
 

@@ -3,9 +3,9 @@
 import posixpath
 from dataclasses import dataclass
 
-from cuvee.formats.data_args import argument_file_name, megatron_arguments
-from cuvee.releases import bridge
-from cuvee.releases.catalog import Release
+from cuvee.outputs import bridge
+from cuvee.outputs.megatron.data_args import argument_file_name, megatron_arguments
+from cuvee.outputs.published import Release
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 
-from cuvee.releases.claims import Heartbeat
+from cuvee.config.blend_file import BlendFile
+from cuvee.core.jobs import Job
+from cuvee.parts.trust import again_if_caught
 from cuvee.runners.pool import Progress, Watch, available_cpus, run_jobs
-from cuvee.spec.loading import BlendFile
-from cuvee.steps.assemble import assemble
-from cuvee.steps.download import download
-from cuvee.steps.plan import plan
-from cuvee.steps.process import process
-from cuvee.steps.publish import publish
-from cuvee.steps.resolve import temporary_run
-from cuvee.steps.run import Run
-from cuvee.steps.select import select
-from cuvee.steps.tickets import Job, Request, Result, Ticket
-from cuvee.steps.trust import again_if_caught
-from cuvee.steps.validate import validate, validate_structure
+from cuvee.spec.requests import Request, Result, Ticket
+from cuvee.stages.assemble import assemble
+from cuvee.stages.download import download
+from cuvee.stages.plan import plan
+from cuvee.stages.process import process
+from cuvee.stages.publish import publish
+from cuvee.stages.resolve import temporary_run
+from cuvee.stages.select import select
+from cuvee.stages.validate import validate, validate_structure
+from cuvee.store.leases import Heartbeat
+from cuvee.store.runs import Run
 
 
 def build(

@@ -15,10 +15,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from cuvee.runners.orders import STARTING
-from cuvee.spec.errors import TransientError, some_of
-from cuvee.spec.units import format_count, format_size
-from cuvee.steps.tickets import Job
+from cuvee.core.errors import TransientError, some_of
+from cuvee.core.jobs import Job
+from cuvee.core.units import format_count, format_size
+from cuvee.runners.subprocesses import STARTING
 
 log = logging.getLogger(__name__)
 

@@ -15,12 +15,12 @@ from typing import Any
 
 import msgspec
 
-from cuvee.runners.orders import Failure, Order, Outcome
+from cuvee.core.errors import BlendError, CuveeError, TransientError
+from cuvee.parts.trust import again_if_caught
 from cuvee.runners.pool import Progress, available_cpus, exit_with_parent, run_jobs
-from cuvee.spec.errors import BlendError, CuveeError, TransientError
-from cuvee.steps.run import open_run
-from cuvee.steps.tickets import Request, Ticket
-from cuvee.steps.trust import again_if_caught
+from cuvee.runners.subprocesses import Failure, Order, Outcome
+from cuvee.spec.requests import Request, Ticket
+from cuvee.store.runs import open_run
 
 log = logging.getLogger("cuvee.task")
 _MAPPED = ("download", "process", "assemble", "validate_structure")
@@ -33,7 +33,7 @@ def perform(order: Order) -> Any:
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TOKIO_WORKER_THREADS"):
         os.environ[variable] = str(workers)
     # Each step's imports are paid only by the tasks that run it.
-    module = import_module(f"cuvee.steps.{order.step.partition('_')[0]}")
+    module = import_module(f"cuvee.stages.{order.step.partition('_')[0]}")
     step = getattr(module, order.step)
     if order.step == "resolve":
         return step(msgspec.convert(order.ticket, Request))

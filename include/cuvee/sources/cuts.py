@@ -14,10 +14,10 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from cuvee.core.shuffling import mixed, salt_of
+from cuvee.core.units import KIB, MIB
 from cuvee.sources.names import is_compressed, named_format
 from cuvee.spec.listing import SourceFile
-from cuvee.spec.shuffling import mixed, salt_of
-from cuvee.spec.units import KIB, MIB
 
 PART_SIZE = 64 * MIB
 _BLOCKS_WANTED, _SMALLEST_BLOCK, _LARGEST_BLOCK = 2048, 16 * KIB, 4 * MIB

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
+from cuvee.core.hashing import digest
 from cuvee.sources.names import named_format
 from cuvee.spec.corrections import TAR_ORDER, corrections_in
-from cuvee.spec.identity import digest
 from cuvee.spec.listing import ListedFile
 from cuvee.spec.recipe import Recipe
 from cuvee.store import keys

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from cuvee.spec.errors import SourceError, some_of
+from cuvee.core.errors import SourceError, some_of
 from cuvee.spec.listing import SourceFile
 
 _FORMATS = {

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from cuvee.sources import local
+from cuvee.core.errors import SourceError
+from cuvee.core.threads import map_hiding_waits, read_ahead
+from cuvee.sources.locations import disk
 from cuvee.sources.names import Listing, is_medium, matcher, pick_data, split_pattern
-from cuvee.spec.errors import SourceError
 from cuvee.spec.listing import S3Settings, SourceFile
-from cuvee.store.threads import map_hiding_waits, read_ahead
 
 # Each S3 object's size and ETag, or None for a local file, which is hashed instead.
 _Found = dict[str, tuple[int, str] | None]
@@ -44,9 +44,7 @@ def list_paths(
 def media_beside(table: SourceFile) -> list[SourceFile]:
     """The media files in and below a table's folder. A link that leads elsewhere is not read."""
     folder = posixpath.dirname(table.uri)
-    found = (
-        _on_s3(folder, table.s3)[1] if "://" in folder else dict.fromkeys(local.find(folder, ""))
-    )
+    found = _on_s3(folder, table.s3)[1] if "://" in folder else dict.fromkeys(disk.find(folder, ""))
     # In the Hub's cache, the table and the media are all links into one other folder.
     homes = (f"{os.path.realpath(folder)}/", f"{os.path.dirname(os.path.realpath(table.uri))}/")
 
@@ -71,7 +69,7 @@ def _described(
 ) -> SourceFile:
     if remote:
         return SourceFile(name, remote[0], "etag:" + remote[1].strip('"'), uri=uri, s3=s3)
-    return local.hashed(uri, name)
+    return disk.hashed(uri, name)
 
 
 def require_local_paths(locations: Iterable[str], store_root: str, samples: bool = False) -> None:
@@ -109,7 +107,7 @@ def _on_disk(location: str) -> tuple[str, _Found]:
     if folder:
         hint = "check the spelling; relative paths start at the blend file"
         raise SourceError(f"{location} does not exist", hint)
-    return root.rstrip("/"), dict.fromkeys(local.find(root, wildcards))
+    return root.rstrip("/"), dict.fromkeys(disk.find(root, wildcards))
 
 
 def _on_s3(location: str, s3: S3Settings | None) -> tuple[str, _Found]:

@@ -6,16 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from cuvee.sources import jsonl, reading, staging, tables
-from cuvee.sources.blobs import Blob, open_blob
+from cuvee.core.errors import SourceError
+from cuvee.core.units import MIB
+from cuvee.sources import conversion, reading
 from cuvee.sources.cuts import content_size, parts_in_input_order
+from cuvee.sources.locations.blobs import open_blob
 from cuvee.sources.names import named_format
-from cuvee.sources.options import ReadOptions
-from cuvee.sources.rows import RowBatch
-from cuvee.spec.errors import SourceError
+from cuvee.sources.readers import jsonl, tables
+from cuvee.sources.readers.options import ReadOptions
+from cuvee.sources.readers.rows import RowBatch
 from cuvee.spec.listing import SourceFile
-from cuvee.spec.units import MIB
 from cuvee.store import Store
+from cuvee.store.blobs import Blob
 
 _PEEK_SIZE = MIB
 # Each of them is a request.
@@ -49,11 +51,11 @@ def column_names(store: Store, file: SourceFile, options: ReadOptions) -> list[s
     """What a file's schema, header or first rows have, for suggesting a name. It may be empty."""
     if named_format(file.name) != "tar":
         blob = open_blob(store, file)
-        content = staging.content_of(blob, file)
+        content = conversion.content_of(blob, file)
         if content.format == "table":
             return tables.header_names(content.pieces, options, file.uri)
         if content.is_columnar and not content.is_wrapped:
-            return staging.schema_names(blob, content.format, file.uri)
+            return conversion.schema_names(blob, content.format, file.uri)
     names: dict[str, None] = {}
     for batch in islice(peek(store, file, options), 1):
         for row in range(min(len(batch), _ROWS_FOR_NAMES)):
@@ -64,7 +66,7 @@ def column_names(store: Store, file: SourceFile, options: ReadOptions) -> list[s
 
 def _first_rows(store: Store, file: SourceFile, options: ReadOptions) -> Iterator[RowBatch]:
     blob, share = open_blob(store, file), 1.0
-    content = staging.content_of(blob, file)
+    content = conversion.content_of(blob, file)
     if content.is_columnar:
         if content.is_wrapped or content.format != "parquet":
             # These cannot be read from their start alone.
@@ -86,7 +88,7 @@ def _rewritten_start(blob: Blob, file: SourceFile, options: ReadOptions) -> tupl
     start, data = _InMemory(blob.read(0, _PEEK_SIZE)), bytearray()
     is_all = start.size == blob.size
     try:
-        for piece in staging.rewritten(staging.content_of(start, file), options, file.uri):
+        for piece in conversion.rewritten(conversion.content_of(start, file), options, file.uri):
             data += piece
             if len(data) > 64 * _PEEK_SIZE:
                 is_all = False

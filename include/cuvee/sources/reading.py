@@ -5,27 +5,29 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from cuvee.sources import jsonl, parquet, sniffing, staging
-from cuvee.sources.blobs import Blob, open_blob
-from cuvee.sources.compression import compression_of
+from cuvee.core.errors import CuveeError
+from cuvee.core.hashing import digest
+from cuvee.core.threads import read_ahead
+from cuvee.core.units import KIB
+from cuvee.sources import conversion
 from cuvee.sources.cuts import Grain, Part, grain_by_size
 from cuvee.sources.folders import raw_folder
-from cuvee.sources.hub_download import HubRanges, download
-from cuvee.sources.hub_transfer import is_in_git
-from cuvee.sources.local import LocalFile
-from cuvee.sources.media import with_media
+from cuvee.sources.locations.blobs import open_blob
+from cuvee.sources.locations.disk import LocalFile
+from cuvee.sources.locations.hub.download import HubRanges, download
+from cuvee.sources.locations.hub.transfer import is_in_git
+from cuvee.sources.media.loading import with_media
 from cuvee.sources.names import is_compressed, named_format, needs_rewriting
-from cuvee.sources.options import ReadOptions, present_columns
-from cuvee.sources.rows import RowBatch
-from cuvee.sources.tars import sample_records
-from cuvee.spec.errors import CuveeError
-from cuvee.spec.identity import digest
+from cuvee.sources.readers import jsonl, parquet, sniffing
+from cuvee.sources.readers.compression import compression_of
+from cuvee.sources.readers.options import ReadOptions, present_columns
+from cuvee.sources.readers.rows import RowBatch
+from cuvee.sources.readers.tars import sample_records
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import ALGORITHM
-from cuvee.spec.units import KIB
 from cuvee.store import Store
+from cuvee.store.blobs import Blob
 from cuvee.store.paged import PagedWriter, open_paged
-from cuvee.store.threads import read_ahead
 
 _SMALL_FILE = 256 * KIB
 
@@ -94,7 +96,9 @@ def make_cuttable(
         return writer.commit()
 
     def rewrite(whole: Blob, target: PagedWriter) -> None:
-        target.writelines(staging.rewritten(staging.content_of(whole, file), options, file.uri))
+        target.writelines(
+            conversion.rewritten(conversion.content_of(whole, file), options, file.uri)
+        )
 
     blob = open_blob(store, file)
     if isinstance(blob, HubRanges) and (not sampled or costs_whole(file)):
@@ -102,14 +106,14 @@ def make_cuttable(
     if options.accessors and named_format(file.name) == "tar":
         if compression_of(blob.read(0, sniffing.HEAD_SIZE)):
             blob = staged(
-                "tar", lambda whole, target: target.writelines(staging.unpacked(whole, file))
+                "tar", lambda whole, target: target.writelines(conversion.unpacked(whole, file))
             )
         rows = staged(
             "adjacent-samples",
             lambda whole, target: target.writelines(sample_records(whole, file.uri)),
         )
         return Cuttable(rows, "carried", archive=blob)
-    content = staging.content_of(blob, file)
+    content = conversion.content_of(blob, file)
     if content.is_wrapped or not (content.is_columnar or content.format == "jsonl"):
         # Only tables and text are rewritten differently for different sources.
         by_source = (content.format, options) if content.places == "carried" else ()
@@ -123,7 +127,7 @@ def make_cuttable(
             return Cuttable(blob)
     blob = staged(
         f"regrouped-{digest(options.columns)}",
-        lambda whole, target: staging.regroup(whole, content.format, options, target, file.uri),
+        lambda whole, target: conversion.regroup(whole, content.format, options, target, file.uri),
     )
     return Cuttable(blob, regrouped=True)
 

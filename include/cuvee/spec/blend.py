@@ -10,15 +10,15 @@ from pydantic import (
     model_validator,
 )
 
+from cuvee.core.errors import suggest
+from cuvee.core.plain_yaml import typed_scalars
+from cuvee.core.units import GIB, MIB
 from cuvee.spec.curation import Dedup, Step
-from cuvee.spec.errors import suggest
 from cuvee.spec.fields import Count, Location, Name, Positive, Section, Share, Size, Text, as_list
 from cuvee.spec.media import MediaKeys
 from cuvee.spec.outputs import Outputs
 from cuvee.spec.place import Place, name_from_location
-from cuvee.spec.plain_yaml import typed_scalars
 from cuvee.spec.resources import Resources
-from cuvee.spec.units import GIB, MIB
 
 ReasoningMode = Literal["inline", "strip", "native"]
 TextUnit = Literal["line", "paragraph", "file"]

@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from cuvee.core.plain_yaml import typed_scalars
 from cuvee.spec.fields import (
     Count,
     Positive,
@@ -26,7 +27,6 @@ from cuvee.spec.fields import (
     as_list,
 )
 from cuvee.spec.place import Place
-from cuvee.spec.plain_yaml import typed_scalars
 
 S = TypeVar("S", bound=Section)
 ENTRY_POINTS = "cuvee.curation"

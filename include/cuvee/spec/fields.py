@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from cuvee.spec.errors import suggest
-from cuvee.spec.units import parse_count, parse_size
+from cuvee.core.errors import suggest
+from cuvee.core.units import parse_count, parse_size
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 HUB_ID = re.compile(r"[\w][\w.-]*(/[\w][\w.-]*)?", re.ASCII)

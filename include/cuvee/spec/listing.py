@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from cuvee.spec.identity import digest
+from cuvee.core.hashing import digest
 
 
 class ListedFile(Struct, frozen=True, omit_defaults=True):

@@ -19,6 +19,11 @@ SPLIT_STEMS = {"train": "training", "valid": "validation", "test": "test"}
 SETTINGS = {"target_tokens", "seed", "holdout", "quality", "outputs", "dedup", "order"}
 
 
+def token_dtype(vocab_size: int) -> str:
+    """The numpy type of a shard's ids, by Megatron's rule. Added tokens count too."""
+    return "<u2" if vocab_size < 65_500 else "<i4"
+
+
 class Shard(Struct, frozen=True):
     prefix: str
     split: str

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from cuvee.spec.errors import suggest
+from cuvee.core.errors import suggest
+from cuvee.core.plain_yaml import typed_scalars
 from cuvee.spec.fields import Count, Positive, Section, Text, UnknownFieldError, as_list
-from cuvee.spec.plain_yaml import typed_scalars
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from pydantic import (
     model_validator,
 )
 
+from cuvee.core.units import GIB, MIB
 from cuvee.spec.fields import Count, Section, Size, Text, as_list
-from cuvee.spec.units import GIB, MIB
 
 # The limit keeps a shard within the 10,000 pieces of an S3 upload.
 ShardSize = Annotated[Size, Field(le=64 * GIB)]

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict, Field
 
+from cuvee.core.units import MIB
 from cuvee.spec.fields import Name, Positive, Section, Size
-from cuvee.spec.units import MIB
 
 
 def _enough_memory(size: int) -> int:

@@ -1,6 +1,6 @@
 """A local folder or an S3 prefix behind one small interface."""
 
-from cuvee.spec.errors import StoreError, require_utf8
+from cuvee.core.errors import StoreError, require_utf8
 from cuvee.store.base import MissingKeyError, Store
 from cuvee.store.local import LocalStore
 

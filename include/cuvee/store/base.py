@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import msgspec
 
-from cuvee.spec.errors import StoreError
-from cuvee.spec.units import MIB
+from cuvee.core.errors import StoreError
+from cuvee.core.units import MIB
 
 T = TypeVar("T")
 Bytes = bytes | bytearray | memoryview

@@ -11,8 +11,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from cuvee.spec.errors import StoreError
-from cuvee.spec.units import MIB
+from cuvee.core.errors import StoreError
+from cuvee.core.units import MIB
 from cuvee.store import keys
 from cuvee.store.base import Bytes, MissingKeyError, Stat, Store, Write
 

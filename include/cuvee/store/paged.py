@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import xxhash
 from msgspec import Struct
 
-from cuvee.spec.errors import TransientError
-from cuvee.spec.units import KIB, MIB
+from cuvee.core.errors import TransientError
+from cuvee.core.units import KIB, MIB
 from cuvee.store.base import Bytes, MissingKeyError, Store
 
 PAGE_SIZE = 64 * KIB

@@ -11,8 +11,8 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from cuvee.spec.errors import StoreError
-from cuvee.spec.units import MIB, format_size
+from cuvee.core.errors import StoreError
+from cuvee.core.units import MIB, format_size
 from cuvee.store.base import Bytes, MissingKeyError, Stat, Store, Write
 from cuvee.store.s3_client import (
     CONFLICT,

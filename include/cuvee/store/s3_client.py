@@ -12,9 +12,9 @@ import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 
-from cuvee.spec.errors import CuveeError, SourceError, StoreError, TransientError
+from cuvee.core.errors import CuveeError, SourceError, StoreError, TransientError
+from cuvee.core.secrets import connection_prefix
 from cuvee.spec.listing import S3Settings
-from cuvee.spec.redaction import connection_prefix
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

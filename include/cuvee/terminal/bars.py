@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
+from cuvee.core.units import format_count
 from cuvee.runners.pool import Progress, Watch
-from cuvee.spec.units import format_count
 from cuvee.terminal.output import note
 
 _LOG_SECONDS = 10

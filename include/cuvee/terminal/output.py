@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Iterable, Sequence
 
-from cuvee.spec.redaction import hide_secrets, printable
+from cuvee.core.secrets import hide_secrets, printable
 
 
 def say(text: str = "") -> None:

@@ -6,8 +6,8 @@ import signal
 import sys
 from collections.abc import Callable
 
-from cuvee.spec.errors import CuveeError
-from cuvee.spec.redaction import printable
+from cuvee.core.errors import CuveeError
+from cuvee.core.secrets import printable
 from cuvee.terminal.output import log_to_stderr
 
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import msgspec
 
-from cuvee.sources import hub_client
+from cuvee.sources.locations.hub import client as hub_client
 from cuvee.tokens import probes
 from cuvee.tokens.chat import ChatRenderer
 from cuvee.tokens.reference import load_reference

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cuvee.sources.rows import RowBatch
-from cuvee.spec.errors import TokenizerError
+from cuvee.core.errors import TokenizerError
+from cuvee.sources.readers.rows import RowBatch
 from cuvee.spec.reasons import Changed, Dropped, RowError
 from cuvee.spec.recipe import Recipe
 from cuvee.tokens.drafts import Curate, Draft, draft_of

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from cuvee.sources.conversations import Conversation, with_reasoning
-from cuvee.sources.rows import RowBatch
-from cuvee.sources.shapes import Row, content_of, holds_conversations
+from cuvee.sources.conversations.layouts import Row, content_of, holds_conversations
+from cuvee.sources.conversations.messages import Conversation, with_reasoning
+from cuvee.sources.readers.rows import RowBatch
 from cuvee.spec.reasons import ROW_FAULTS, Changed, Dropped, RowError, as_row_error
 from cuvee.spec.recipe import Recipe
 from cuvee.tokens.masks import Span, trained_spans

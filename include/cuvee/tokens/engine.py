@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cuvee.spec.units import KIB
+from cuvee.core.units import KIB
 from cuvee.tokens import probes
 from cuvee.tokens.reference import load_reference
 from cuvee.tokens.snapshot import Snapshot

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from os.path import commonprefix
 
-from cuvee.spec.errors import TokenizerError
+from cuvee.core.errors import TokenizerError
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.tokens import probes
 from cuvee.tokens.chat import ChatRenderer, Messages, Turn

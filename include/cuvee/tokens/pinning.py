@@ -10,13 +10,13 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from cuvee.sources import hub_client
-from cuvee.spec.errors import TokenizerError
+from cuvee.config.blend_file import BlendFile
+from cuvee.core.errors import TokenizerError
+from cuvee.core.hashing import digest
+from cuvee.core.plain_yaml import read_text
+from cuvee.sources.locations.hub import client as hub_client
 from cuvee.spec.fields import HUB_ID
-from cuvee.spec.identity import digest
-from cuvee.spec.loading import BlendFile
 from cuvee.spec.lock import TokenizerPin
-from cuvee.spec.plain_yaml import read_text
 from cuvee.spec.recipe import ALGORITHM
 from cuvee.store import Store, keys
 from cuvee.tokens.snapshot import has_snapshot, save_snapshot

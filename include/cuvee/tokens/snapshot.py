@@ -5,7 +5,7 @@ import hashlib
 import msgspec
 from msgspec import Struct
 
-from cuvee.spec.errors import StoreError
+from cuvee.core.errors import StoreError
 from cuvee.store import Store, keys
 
 

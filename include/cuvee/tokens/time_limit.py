@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import Environment, nodes, pass_context
 from jinja2.runtime import Context
 
-from cuvee.spec.errors import TokenizerError
+from cuvee.core.errors import TokenizerError
 
 # Of CPU time, for one conversation. Stock templates take under a millisecond.
 RENDER_SECONDS = 5

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from cuvee.spec.errors import TokenizerError
+from cuvee.core.errors import TokenizerError
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.tokens.alignment import Aligner
 from cuvee.tokens.chat import ChatRenderer, Messages, Turn

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cuvee.formats.packing import Padding, Sequences
-from cuvee.spec.errors import TrainingError
+from cuvee.core.errors import TrainingError
+from cuvee.outputs.packed.packing import Padding, Sequences
 from cuvee.train.encoding import DatasetOptions, Example
 
 _MULTIPLE = 16

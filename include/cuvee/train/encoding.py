@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
-from cuvee.sources.rows import RowBatch
-from cuvee.spec.errors import TrainingError, suggest
+from cuvee.core.errors import TrainingError, suggest
+from cuvee.sources.readers.rows import RowBatch
 from cuvee.spec.fields import Section
 from cuvee.spec.reasons import Changed, Dropped, RowError
 from cuvee.spec.recipe import ALGORITHM, Masks, Recipe

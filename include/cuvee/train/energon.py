@@ -9,12 +9,13 @@ from weakref import WeakSet
 
 from megatron.energon import WorkerConfig, get_savable_loader, get_train_dataset, get_val_dataset
 
-from cuvee.formats.energon import SPLIT_PARTS
-from cuvee.releases.catalog import Release, open_release
+from cuvee.config.blend_file import store_uri
+from cuvee.core.errors import TrainingError, suggest
+from cuvee.core.hashing import digest
+from cuvee.outputs.energon.meta_files import SPLIT_PARTS
+from cuvee.outputs.published import Release
+from cuvee.releases.catalog import open_release
 from cuvee.releases.usage import metadataset_path
-from cuvee.spec.errors import TrainingError, suggest
-from cuvee.spec.identity import digest
-from cuvee.spec.loading import store_uri
 from cuvee.store import open_store
 from cuvee.train.releases import cache_folder
 from cuvee.train.task_encoders import AudioTaskEncoder, MixedTaskEncoder

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cuvee.spec.errors import TrainingError
+from cuvee.core.errors import TrainingError
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.train.encoding import Encoder, Example
 from cuvee.train.rows import Lines

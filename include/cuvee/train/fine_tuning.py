@@ -8,13 +8,13 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from cuvee.formats.packing import Padding
-from cuvee.spec.errors import TrainingError
-from cuvee.spec.identity import digest
-from cuvee.spec.loading import validated
+from cuvee.config.blend_file import validated
+from cuvee.core.errors import TrainingError
+from cuvee.core.hashing import digest
+from cuvee.core.shuffling import mixed
+from cuvee.outputs.packed.packing import Padding
 from cuvee.spec.manifest import SPLIT_STEMS, SPLITS
 from cuvee.spec.recipe import ALGORITHM
-from cuvee.spec.shuffling import mixed
 from cuvee.tokens.capture import snapshot_of
 from cuvee.tokens.snapshot import Snapshot
 from cuvee.train import release_options

@@ -9,7 +9,7 @@ import lightning
 import torch
 from torch.utils.data import DataLoader
 
-from cuvee.spec.errors import TrainingError
+from cuvee.core.errors import TrainingError
 from cuvee.train.progress import Progress, State
 from cuvee.train.sampling import EvaluationSampler, Order, Ranks, TrainingSampler
 

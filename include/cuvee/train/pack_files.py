@@ -15,14 +15,14 @@ import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from cuvee.formats import packing
-from cuvee.formats.packed import read_group, write_parquet
-from cuvee.formats.packing import Packs, Padding, Sequences
-from cuvee.spec.errors import TrainingError
-from cuvee.spec.identity import digest
+from cuvee.core.errors import TrainingError
+from cuvee.core.hashing import digest
+from cuvee.core.shuffling import shuffled
+from cuvee.outputs.packed import packing
+from cuvee.outputs.packed.pack_files import read_group, write_parquet
+from cuvee.outputs.packed.packing import Packs, Padding, Sequences
 from cuvee.spec.manifest import SPLIT_STEMS
 from cuvee.spec.reasons import RowError
-from cuvee.spec.shuffling import shuffled
 from cuvee.store.base import Sink
 from cuvee.store.local import LocalStore
 from cuvee.train.examples import Examples

@@ -13,9 +13,9 @@ from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegat
 from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
 from megatron.core.datasets.utils import get_blend_from_list
 
-from cuvee.formats.data_args import has_holdout, per_split
-from cuvee.spec.errors import TrainingError, suggest
-from cuvee.spec.identity import digest
+from cuvee.core.errors import TrainingError, suggest
+from cuvee.core.hashing import digest
+from cuvee.outputs.megatron.data_args import has_holdout, per_split
 from cuvee.spec.manifest import SPLITS
 from cuvee.train.module import DataModule
 from cuvee.train.preflight import Prefix, checked_prefix, require_tokens

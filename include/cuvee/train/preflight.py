@@ -8,8 +8,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from cuvee.formats.megatron import HEADER, BadIndexError, parse_header
-from cuvee.spec.errors import TrainingError
+from cuvee.core.errors import TrainingError
+from cuvee.outputs.megatron.index import HEADER, BadIndexError, parse_header
 
 _IDS_CHECKED = 2**20
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import lightning
 
-from cuvee.spec.errors import TrainingError
+from cuvee.core.errors import TrainingError
 
 State = dict[str, Any]
 

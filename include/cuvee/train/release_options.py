@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from cuvee.formats import arrow, ledger
-from cuvee.releases.catalog import Release
-from cuvee.spec.errors import TrainingError
+from cuvee.core import arrow
+from cuvee.core.errors import TrainingError
+from cuvee.outputs.published import Release
+from cuvee.parts import ledger
 from cuvee.spec.manifest import SPLITS
 from cuvee.spec.outputs import PackedOutput
 from cuvee.train.pack_files import PackedSequenceSpecs, padding_multiple

@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from cuvee.releases.catalog import Release, find_release, open_release
-from cuvee.releases.pulling import pull
-from cuvee.spec.errors import TokenizerError
-from cuvee.spec.identity import digest
-from cuvee.spec.loading import store_uri
+from cuvee.config.blend_file import store_uri
+from cuvee.core.errors import TokenizerError
+from cuvee.core.hashing import digest
+from cuvee.outputs.published import Release, find_release
+from cuvee.releases.catalog import open_release
+from cuvee.releases.pull import pull
 from cuvee.store import open_store
 from cuvee.tokens.reference import load_reference
 from cuvee.tokens.snapshot import Snapshot

@@ -10,8 +10,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from cuvee.spec.errors import TrainingError
-from cuvee.spec.identity import digest
+from cuvee.core.errors import TrainingError
+from cuvee.core.hashing import digest
 from cuvee.spec.manifest import SPLIT_STEMS
 from cuvee.store.base import Sink
 from cuvee.store.local import LocalStore, file_stamp

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from torch.utils.data import DistributedSampler
 
-from cuvee.spec.shuffling import shuffled
+from cuvee.core.shuffling import shuffled
 
 
 @dataclass(frozen=True)

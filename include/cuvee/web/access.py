@@ -18,10 +18,11 @@ from airflow.configuration import conf
 from airflow.models import DagModel
 from fastapi import Depends, HTTPException, Request
 
-from cuvee.releases.catalog import RELEASE_ID, Release, find_release
+from cuvee.config.blend_file import BlendFile
+from cuvee.outputs.published import Release, find_release
+from cuvee.releases.catalog import RELEASE_ID
 from cuvee.runners.airflow.connections import credentials
 from cuvee.runners.airflow.discovery import Found, dag_id, find_blends
-from cuvee.spec.loading import BlendFile
 from cuvee.store import Store, open_store
 
 _RIGHTS: dict[str, tuple[Any, DagAccessEntity | None]] = {

@@ -5,7 +5,7 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from cuvee.spec.errors import CuveeError
+from cuvee.core.errors import CuveeError
 from cuvee.store import MissingKeyError
 from cuvee.web import catalogue, documents, experiments
 from cuvee.web.access import require_own_form

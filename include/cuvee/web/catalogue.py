@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, HTTPException, Response
 
-from cuvee.releases import promoting
-from cuvee.releases.catalog import RELEASE_ID, Release, latest_release
-from cuvee.releases.comparing import diff
+from cuvee.core.errors import CuveeError
+from cuvee.core.threads import read_ahead
+from cuvee.outputs.published import Release
+from cuvee.releases.catalog import RELEASE_ID, latest_release
+from cuvee.releases.diff import diff
 from cuvee.releases.failures import failure_report, failures, standing_failure
 from cuvee.releases.history import history
 from cuvee.releases.pointer import read_latest
+from cuvee.releases.promote import promote as promote_release
 from cuvee.releases.report import report_of
 from cuvee.runners.airflow import discovery
-from cuvee.spec.errors import CuveeError
 from cuvee.spec.findings import QualityReport
 from cuvee.store import keys
-from cuvee.store.threads import read_ahead
 from cuvee.web import access, runs
 from cuvee.web.access import Visit, VisitDep
 from cuvee.web.responses import page, redirect
@@ -113,7 +114,7 @@ def comparison(visit: VisitDep, before: str, after: str) -> Response:
 @router.post("/blends/{blend}/releases/{release}/promote")
 def promote(visit: VisitDep, release: str) -> Response:
     visit.require("edit")
-    previous = promoting.promote(visit.release(release), visit.user.get_name())
+    previous = promote_release(visit.release(release), visit.user.get_name())
     details = {"release": release, "previous": previous}
     runs.audit(visit.name, visit.user.get_name(), "cuvee_promote", details)
     return redirect(f"/blends/{visit.name}")

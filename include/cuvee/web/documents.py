@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Response
 
-from cuvee.curation.decoding import IMAGE_FORMATS, pillow
-from cuvee.releases.catalog import Release
+from cuvee.outputs.published import Release
 from cuvee.releases.documents import DocumentReader
 from cuvee.releases.samples import described_sample, read_sample
 from cuvee.releases.tracing import find_document
+from cuvee.sources.media.decoding import IMAGE_FORMATS, pillow
 from cuvee.spec.manifest import SPLITS, Shard, SourceEntry
 from cuvee.spec.media import SHAPES
 from cuvee.web.access import VisitDep

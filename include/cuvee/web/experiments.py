@@ -6,10 +6,10 @@ from urllib.parse import parse_qsl, urlencode
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
+from cuvee.config.blend_file import with_overrides
+from cuvee.core.errors import BlendError
+from cuvee.core.hashing import digest
 from cuvee.runners.airflow.form import LONGEST_LABEL
-from cuvee.spec.errors import BlendError
-from cuvee.spec.identity import digest
-from cuvee.spec.loading import with_overrides
 from cuvee.store import keys
 from cuvee.web import runs
 from cuvee.web.access import Visit, VisitDep

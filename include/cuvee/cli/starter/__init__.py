@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
-from cuvee.spec.errors import BlendError
+from cuvee.core.errors import BlendError
 
 
 def write_starter(path: Path, tokenizer: str) -> Path:

@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx2
 
-from cuvee.spec.errors import TransientError
+from cuvee.core.errors import TransientError
 
 _ATTEMPTS = 5
 

@@ -7,8 +7,8 @@ from typing import cast
 from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 
-from cuvee.spec.errors import SourceError, StoreError
-from cuvee.spec.redaction import connection_prefix
+from cuvee.core.errors import SourceError, StoreError
+from cuvee.core.secrets import connection_prefix
 
 
 def credentials(of_sources: Iterable[str] = ()) -> dict[str, str]:

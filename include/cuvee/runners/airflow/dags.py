@@ -7,13 +7,13 @@ from typing import Any
 from airflow.sdk import DAG, Asset, TaskGroup, TriggerRule, task
 from airflow.sdk.exceptions import AirflowSkipException
 
+from cuvee.config.blend_file import BlendFile
 from cuvee.runners.airflow import form
 from cuvee.runners.airflow.discovery import dag_id, find_blends
 from cuvee.runners.airflow.placement import task_options
 from cuvee.runners.airflow.tasks import run_step
 from cuvee.spec.blend import Blend, Source
 from cuvee.spec.fields import slug
-from cuvee.spec.loading import BlendFile
 
 _RETRIES = {
     "retries": 3,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cuvee.spec.errors import BlendError, CuveeError
-from cuvee.spec.loading import BlendFile, check_schedule, load_blend
+from cuvee.config.blend_file import BlendFile, check_schedule, load_blend
+from cuvee.core.errors import BlendError, CuveeError
 
 
 @dataclass(frozen=True)

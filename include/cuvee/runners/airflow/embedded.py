@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
+from cuvee.core.errors import CuveeError, TransientError
 from cuvee.runners.airflow.api import Api
 from cuvee.runners.pool import available_cpus
-from cuvee.spec.errors import CuveeError, TransientError
 
 USER = "admin"
 _START_SECONDS = 300

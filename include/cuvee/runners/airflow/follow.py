@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
+from cuvee.core.errors import CuveeError, TransientError
 from cuvee.runners.airflow.discovery import dag_id
 from cuvee.runners.airflow.embedded import Server
-from cuvee.runners.orders import Failure
 from cuvee.runners.pool import Progress, Watch
-from cuvee.spec.errors import CuveeError, TransientError
-from cuvee.steps.tickets import Result, Ticket
+from cuvee.runners.subprocesses import Failure
+from cuvee.spec.requests import Result, Ticket
 from cuvee.store import keys, open_store
 
 _PARSE_SECONDS = 120

@@ -5,11 +5,11 @@ from typing import Any
 import msgspec
 from airflow.sdk import Param
 
+from cuvee.config.blend_file import BlendFile
+from cuvee.core.errors import BlendError, suggest
 from cuvee.runners.airflow.placement import shared_folders
 from cuvee.spec.blend import Blend
-from cuvee.spec.errors import BlendError, suggest
-from cuvee.spec.loading import BlendFile
-from cuvee.steps.tickets import Request
+from cuvee.spec.requests import Request
 
 LONGEST_LABEL = 80
 _EXPERIMENT = "Experiment (published, but not made the latest)"

@@ -5,8 +5,8 @@ from typing import Any
 
 from airflow.sdk.configuration import conf
 
+from cuvee.core.units import GIB
 from cuvee.spec.resources import StepResources
-from cuvee.spec.units import GIB
 
 
 def task_options(resources: StepResources, uses_hub: bool = False) -> dict[str, Any]:

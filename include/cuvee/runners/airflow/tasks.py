@@ -8,11 +8,11 @@ import msgspec
 from airflow.sdk import get_current_context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
+from cuvee.core.errors import CuveeError
+from cuvee.core.secrets import printable
 from cuvee.runners.airflow.connections import credentials
-from cuvee.runners.orders import Failure, Order, Outcome, carry_out
+from cuvee.runners.subprocesses import Failure, Order, Outcome, carry_out
 from cuvee.spec.blend import Blend
-from cuvee.spec.errors import CuveeError
-from cuvee.spec.redaction import printable
 
 log = logging.getLogger("airflow.task")
 

@@ -1,0 +1,51 @@
+"""What can be known to be wrong with a blend without the network."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from msgspec import Struct
+
+from cuvee.config.blend_file import check_schedule, load_blend
+from cuvee.config.lock_file import lock_path, read_lock
+from cuvee.core.errors import about_source
+from cuvee.curation.pinning import check_steps
+from cuvee.sources.paths import require_local_paths
+from cuvee.stages.blend_checks import blend_warnings, check_expectations
+from cuvee.tokens.pinning import chat_template, tokenizer_folder
+
+
+class CheckedSource(Struct, frozen=True):
+    name: str
+    location: str
+    share: float
+    budget: int | None
+
+
+class Checked(Struct, frozen=True):
+    sources: list[CheckedSource]
+    warnings: list[str]
+
+
+def check_blend(path: Path) -> Checked:
+    file = load_blend(path)
+    blend = file.blend
+    if blend.tokenizer:
+        tokenizer_folder(file)
+    chat_template(file)
+    read_lock(lock_path(file.path))
+    check_expectations(blend)
+    check_steps(file)
+    # The cron parser comes with Airflow, and a schedule means nothing without it.
+    if find_spec("croniter"):
+        check_schedule(file)
+    for source in blend.sources:
+        with about_source(source.name):
+            locations = map(file.locate, source.path)
+            require_local_paths(locations, file.store_uri(), bool(source.sample_type))
+    sources = [
+        CheckedSource(
+            source.name, source.hf_dataset or ", ".join(source.path), float(share), budget
+        )
+        for source, share, budget in zip(blend.sources, blend.shares, blend.budgets, strict=True)
+    ]
+    return Checked(sources, blend_warnings(blend))

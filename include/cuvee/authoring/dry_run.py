@@ -1,0 +1,135 @@
+"""`cuvee plan`: what a build would fetch, reuse and make, without building any of it."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from cuvee.authoring.preview import first_rows
+from cuvee.core.errors import some_of
+from cuvee.core.threads import read_ahead
+from cuvee.outputs.published import Release
+from cuvee.parts.metadata import is_capped
+from cuvee.releases.catalog import latest_release
+from cuvee.releases.diff import changes, recipe_settings
+from cuvee.sources.cuts import content_size
+from cuvee.sources.locations.hub.download import downloaded, on_hub
+from cuvee.spec.blend import Blend
+from cuvee.spec.listing import compare_listings, listed
+from cuvee.spec.mixture import Ingredient, Mixture
+from cuvee.stages.download import fetch_size
+from cuvee.stages.plan import Fetch, Rate, Schedule, distinct_parts, fetches_for, schedule
+from cuvee.store.runs import Run
+
+
+class Forecast(Struct, frozen=True):
+    name: str
+    files: int
+    bytes_to_fetch: int
+    parts_cached: int
+    parts_to_build: int
+    estimated_tokens: int
+    """Or rows, for a source that is not tokenized."""
+    requested_share: float
+    share: float
+    epochs: float | None
+    why_not_cached: list[str]
+
+
+def forecast(run: Run) -> list[Forecast]:
+    blend, previous = run.blend, latest_release(run.store, run.blend.name)
+    walks = [schedule(run, i, budget, _guess(run, i)) for i, budget in enumerate(blend.budgets)]
+    expected = [_expected(run, index, walk) for index, walk in enumerate(walks)]
+    mixture = Mixture({s.name: one for s, one in zip(blend.sources, expected, strict=True)})
+    forecasts = []
+    for index, (source, walk) in enumerate(zip(blend.sources, walks, strict=True)):
+        parts = distinct_parts(walk.pending, run.recipe(index))
+        portion, tokens = mixture.portions[source.name], expected[index].tokens
+        amount = expected[index].samples if tokens is None else tokens
+        forecasts.append(
+            Forecast(
+                name=source.name,
+                files=run.resolved.lock.sources[index].file_count,
+                bytes_to_fetch=sum(read_ahead(partial(_to_fetch, run), fetches_for(parts))),
+                parts_cached=walk.cached,
+                parts_to_build=len(parts),
+                estimated_tokens=amount,
+                requested_share=portion.requested,
+                share=portion.achieved,
+                epochs=portion.epochs if amount else None,
+                why_not_cached=_why_not_cached(run, index, previous) if parts else [],
+            )
+        )
+    return forecasts
+
+
+def _guess(run: Run, source: int) -> Callable[[], Rate]:
+    def from_first_rows() -> Rate:
+        size = rows = tokens = 0.0
+        for file, batch, _, curated in first_rows(run, source):
+            size += batch.share * content_size(file)
+            rows, tokens = rows + len(batch), tokens + len(curated.documents.ids)
+        holdout = run.blend.holdout
+        return Rate(size, rows, tokens * (1 - holdout.valid - holdout.test))
+
+    return cache(from_first_rows)
+
+
+def _expected(run: Run, source: int, walk: Schedule) -> Ingredient:
+    """Every row that is read counts as a sample, because a rate does not say which are kept."""
+    spec, budget = run.blend.sources[source], run.blend.budgets[source]
+    found, holdout = walk.known + walk.expected, run.blend.holdout
+    caps = ((spec.max_samples, found.rows), (budget, found.tokens))
+    taken = min([1, *(cap / amount for cap, amount in caps if cap and amount)])
+    tokens = round(found.tokens * taken) if run.recipe(source).is_tokenized else None
+    samples = round(found.rows * taken * (1 - holdout.valid - holdout.test))
+    return Ingredient(spec.weight, budget, tokens, samples, spec.blending)
+
+
+def _to_fetch(run: Run, fetch: Fetch) -> int:
+    is_here = (
+        downloaded(run.store, fetch.file) if on_hub(fetch.file) else "://" not in fetch.file.uri
+    )
+    return 0 if is_here else fetch_size(fetch)
+
+
+def _why_not_cached(run: Run, index: int, previous: Release | None) -> list[str]:
+    source, settings = run.blend.sources[index], run.blend
+    if previous is None:
+        return ["the blend has no release in this store"]
+    entries = previous.manifest.sources
+    by_name = [entry for entry in entries if entry.name == source.name]
+    by_place = [entry for entry in entries if entry.location == source.location]
+    if not (old := next(iter([e for e in by_name if e in by_place] or by_place or by_name), None)):
+        return ["the source is new"]
+    reasons = [
+        {
+            "tokenizer": "the tokenizer or its chat template changed",
+            "curation": "the curation steps, or what they depend on, changed",
+            "minhash": "`dedup: near` or its settings changed",
+            "records": "the JSONL output or its order changed",
+            "samples": "`sample_type`, `fields` or another of the samples' keys changed",
+            "masks": "the loss masks changed",
+            "algorithm": "this version of Cuvee processes rows differently",
+        }.get(key, f"`{key}` changed from {change.before} to {change.after}")
+        for key, change in changes(recipe_settings(old), asdict(run.recipe(index))).items()
+    ]
+    files = compare_listings(previous.listing(old), listed(run.files(index)))
+    reasons += [
+        f"{some_of(names)} {how}"
+        for how, names in (("added", files.added), ("changed", files.changed))
+        if names
+    ]
+    seed = previous.manifest.settings.get("seed", Blend.model_fields["seed"].default)
+    if is_capped(run, index) != bool(old.budget or old.max_samples):
+        reasons.append("a sample and a whole source are cut into different parts")
+    elif is_capped(run, index) and seed != settings.seed:
+        reasons.append("the seed changed")
+    elif _grew(old.budget, settings.budgets[index]) or _grew(old.max_samples, source.max_samples):
+        reasons.append("the sample grew")
+    return reasons or ["its parts were removed from the cache"]
+
+
+def _grew(before: int | None, after: int | None) -> bool:
+    return before is not None and (after is None or after > before)

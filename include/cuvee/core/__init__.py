@@ -1,0 +1,1 @@
+"""What every package needs: errors, hashing, units, shuffling and the masking of secrets."""

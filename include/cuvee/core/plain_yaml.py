@@ -1,0 +1,106 @@
+"""YAML without its surprises.
+
+Scalars stay as written until a field's type says what they are, so `config: no` is Norwegian and
+`revision: 0123456` keeps its zero. A repeated key is an error, where YAML keeps the last one.
+"""
+
+import codecs
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cuvee.core.errors import BlendError
+from cuvee.core.units import MIB
+
+LARGEST_FILE = MIB
+_MOST_VALUES, _DEEPEST = 200_000, 30
+
+
+class _Unquoted(str):
+    """A scalar that YAML would have made a number, a boolean or a date."""
+
+
+class _LimitError(yaml.MarkedYAMLError):
+    """No blend is this large."""
+
+
+class _Loader(yaml.SafeLoader):
+    """Counts values as they would be once aliases are expanded, before anything expands them."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = self._values = 0
+        self._sizes: dict[int, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        mark, is_alias = self.get_mark(), self.check_event(yaml.AliasEvent)
+        before, self._depth = self._values, self._depth + 1
+        if self._depth > _DEEPEST:
+            raise _LimitError(problem=f"it nests more than {_DEEPEST} levels", problem_mark=mark)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        # An alias of no known size is inside what it stands for.
+        self._values += self._sizes.get(id(node), _MOST_VALUES) if is_alias else 1
+        self._sizes.setdefault(id(node), self._values - before)
+        if self._values > _MOST_VALUES:
+            raise _LimitError(problem=f"it expands past {_MOST_VALUES:,} values", problem_mark=mark)
+        return node
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return node
+
+
+for _tag in ("int", "float", "bool", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: _Unquoted(node.value))
+
+
+def read_text(path: Path, largest: int = LARGEST_FILE) -> str:
+    """A small text file, in UTF-8 or, as some Windows tools save it, UTF-16."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(largest + 1)
+        if len(data) > largest:
+            raise BlendError(f"{path} is larger than {largest // MIB} MiB", "is it the right file?")
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except OSError as error:
+        raise BlendError(f"cannot read {path}: {error.strerror}", "check the path") from None
+    except UnicodeDecodeError:
+        raise BlendError(f"{path} is not UTF-8 text", "save it again as UTF-8") from None
+
+
+def parse_mapping(text: str, origin: str) -> dict[str, Any]:
+    try:
+        document = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = "indent with spaces, and quote values that start with `@` or `*` or hold `: `"
+        hint = "write it out plainly" if isinstance(error, _LimitError) else hint
+        raise BlendError(f"{origin}{line}: {error.problem}", hint) from None
+    except (yaml.YAMLError, TypeError) as error:
+        raise BlendError(f"{origin}: {error}", "save the file again as plain text") from None
+    if not isinstance(document, dict):
+        raise BlendError(f"{origin} holds no `key: value` lines", "`cuvee init` writes an example")
+    return document
+
+
+def typed_scalars(value: Any) -> Any:
+    """Give YAML's own types to free-form values, which have no field to ask."""
+    if isinstance(value, dict):
+        return {str(key): typed_scalars(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [typed_scalars(item) for item in value]
+    if isinstance(value, _Unquoted):
+        typed = yaml.safe_load(str(value))
+        return typed if isinstance(typed, int | float) else str(value)
+    return value

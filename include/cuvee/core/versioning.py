@@ -1,0 +1,10 @@
+"""Refuses files written in a format newer than this version knows."""
+
+from cuvee import __version__
+from cuvee.core.errors import NewerFormatError
+
+
+def require_format(found: object, known: int, origin: str) -> None:
+    if isinstance(found, int) and found > known:
+        message = f"{origin} has format {found}, and Cuvee {__version__} reads up to {known}"
+        raise NewerFormatError(message, "upgrade Cuvee")

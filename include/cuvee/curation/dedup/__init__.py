@@ -1,0 +1,1 @@
+"""MinHash signatures, and the index in which duplicates are found."""

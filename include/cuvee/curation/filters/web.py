@@ -1,0 +1,61 @@
+"""The page rules of C4 (Raffel et al., 2020) and FineWeb (Penedo et al., 2024). Only for text."""
+
+import re
+
+from cuvee.curation.filters.gopher import repeats
+from cuvee.curation.sample import Sample
+from cuvee.curation.text.words import count_sentences
+from cuvee.spec.curation import C4, FineWeb
+
+_CITATION = re.compile(r"\[(?:\d*|edit|citation needed)\]")
+_POLICY = re.compile(r"terms of use|(?:privacy|cookie) policy|use(?:s| of)? cookies")
+_SENTENCE_MARKS = tuple(".!?。！？．｡؟۔।॥።‼⁇⁈⁉")
+
+
+def c4(settings: C4, sample: Sample) -> str | None:
+    if sample.messages:
+        return None
+    kept, sentences = [], 0
+    for line in sample.text.splitlines():
+        words, line = line.split(), _CITATION.sub("", line.strip())
+        is_finished = line.endswith((".", "?", "!", '"', "'")) and not line.endswith("...")
+        if (
+            (settings.terminal_punctuation and not is_finished)
+            or len(words) < settings.min_line_words
+            or max(map(len, words), default=0) > settings.max_word_length
+        ):
+            continue
+        lowered = line.lower()
+        if "lorem ipsum" in lowered:
+            return "lorem_ipsum"
+        if "javascript" in lowered:
+            continue
+        if settings.curly_brackets and "{" in line:
+            return "curly_bracket"
+        if not _POLICY.search(lowered):
+            kept.append(line)
+            sentences += count_sentences(line) if line and sentences < settings.min_sentences else 0
+    if sentences < settings.min_sentences:
+        return "too_few_sentences"
+    sample.rewrite(lambda _: "\n".join(kept).strip(), "lines_cleaned")
+    return None
+
+
+def fineweb(limits: FineWeb, sample: Sample) -> str | None:
+    if sample.messages:
+        return None
+    text, newlines = sample.text, sample.text.count("\n")
+    lines = [line for line in text.split("\n") if line.strip()]
+    punctuated = sum(line.endswith(_SENTENCE_MARKS) for line in lines)
+    if not lines or punctuated / len(lines) < limits.min_punctuated_lines:
+        return "few_punctuated_lines"
+    short = sum(len(line) <= limits.short_line_length for line in lines)
+    if short / len(lines) > limits.max_short_lines:
+        return "short_lines"
+    if repeats(lines)[1] / (len(text) - newlines) > limits.max_repeated_line_characters:
+        return "repeated_lines"
+    # Splitting at spaces gives fewer words, so it settles most pages at a tenth of the cost.
+    most = limits.max_newlines_per_word
+    if newlines / len(text.split()) > most and newlines / len(sample.words) > most:
+        return "list_like"
+    return None

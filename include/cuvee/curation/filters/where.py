@@ -1,0 +1,88 @@
+"""`where`: conditions on a row's columns."""
+
+import math
+import re
+from typing import Any
+
+from cuvee.core.errors import SourceError
+from cuvee.core.secrets import excerpt
+from cuvee.curation.sample import Sample
+from cuvee.spec.curation import Condition
+
+_NOTHING = ("", "null", "nan", "+nan", "-nan")
+_WITH_COMMA = re.compile(r"[-+]?[\d. ]*\d,[\d,.]+")
+
+
+def where(conditions: dict[str, Condition], sample: Sample) -> str | None:
+    for column, condition in conditions.items():
+        value = sample.column(column)
+        if value is None:
+            # Also under `not_equals`, or a misspelt column would let everything through.
+            if condition.exists is not False:
+                return f"missing_{column}"
+        elif condition.exists is False or not _holds(condition, column, value):
+            return f"{column}: it is {value!r}"
+    return None
+
+
+def _holds(condition: Condition, column: str, value: Any) -> bool:
+    """A list meets a condition if any item does, and a `not_` one if no item breaks it."""
+    items = value if isinstance(value, list) else [value]
+
+    def has(*wanted: Any) -> bool:
+        return any(_equal(item, one) for item in items for one in wanted)
+
+    def contains(text: str) -> bool:
+        return any(text.casefold() in str(item).casefold() for item in items)
+
+    return (
+        (condition.equals is None or has(condition.equals))
+        and (condition.not_equals is None or not has(condition.not_equals))
+        and (condition.one_of is None or has(*condition.one_of))
+        and (condition.not_in is None or not has(*condition.not_in))
+        and (condition.contains is None or contains(condition.contains))
+        and (condition.not_contains is None or not contains(condition.not_contains))
+        and (condition.min is None or any(_amount(column, item) >= condition.min for item in items))
+        and (condition.max is None or any(_amount(column, item) <= condition.max for item in items))
+    )
+
+
+def _equal(value: Any, wanted: str) -> bool:
+    if isinstance(value, bool) or wanted.lower() in ("true", "false"):
+        return str(value).lower() == wanted.lower()
+    return (
+        bool(value == _number(wanted)) if isinstance(value, int | float) else str(value) == wanted
+    )
+
+
+def _amount(column: str, value: Any) -> float:
+    """A value for `min` or `max`. One that is absent meets neither, and other text is an error."""
+    number = _number(value)
+    if not (isinstance(number, float) and math.isnan(number)):
+        return number
+    text = str(value).strip()
+    if value is None or text.lower() in _NOTHING:
+        return number
+    hint = "correct the data; or, to drop such rows, add `not_in` with that value to the condition"
+    if _WITH_COMMA.fullmatch(text):
+        # `1,500` is a thousand times more in one country than in the next.
+        hint = "save the file again with a decimal point, and without separators for thousands"
+    message = f"`where` compares `{column}` with a number, but a row has `{_quoted(text)}`"
+    raise SourceError(message, hint)
+
+
+def _quoted(text: str) -> str:
+    """An excerpt would mask a long number as a phone's."""
+    return text if len(text) < 40 and _WITH_COMMA.fullmatch(text) else excerpt(text)
+
+
+def _number(value: Any) -> float:
+    """NaN, which meets no condition, for what is not a number."""
+    if type(value) in (int, float):
+        return value  # type: ignore[no-any-return]
+    for parse in (int, float):
+        try:
+            return parse(str(value))
+        except ValueError:
+            continue
+    return float("nan")

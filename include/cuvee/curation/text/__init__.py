@@ -1,0 +1,1 @@
+"""Words, sentences and n-grams, as the filters and MinHash see them."""

@@ -1,1 +1,0 @@
-"""The files that a release is made of."""

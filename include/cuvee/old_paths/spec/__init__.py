@@ -1,0 +1,1 @@
+"""What has left `cuvee.spec`."""

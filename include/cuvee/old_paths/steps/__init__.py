@@ -1,0 +1,1 @@
+"""Now `cuvee.stages`."""

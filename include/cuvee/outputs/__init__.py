@@ -1,0 +1,1 @@
+"""The files that a release holds: a folder for each kind of output."""

@@ -1,0 +1,1 @@
+"""Energon datasets, and the metadataset that blends them."""

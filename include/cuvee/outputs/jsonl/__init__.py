@@ -1,0 +1,1 @@
+"""JSONL, as NeMo's fine-tuning reads it."""

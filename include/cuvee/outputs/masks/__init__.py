@@ -1,0 +1,1 @@
+"""Loss masks beside the shards."""

@@ -1,0 +1,117 @@
+"""Holds shards and ledgers to their records, and to each other."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import product
+from typing import Any
+
+import numpy as np
+from blake3 import blake3
+from numpy.typing import NDArray
+
+from cuvee.core import arrow
+from cuvee.core.errors import StoreError
+from cuvee.core.hashing import digest
+from cuvee.outputs.megatron.index import BadIndexError
+from cuvee.outputs.megatron.scan import Advance, Scan, scan_pair
+from cuvee.parts import ledger as ledgers
+from cuvee.spec.manifest import SPLITS, Ledger, Shard, TokenizerEntry
+from cuvee.store import MissingKeyError, Store
+
+_Columns = dict[str, NDArray[Any]]
+_DOCUMENT_COLUMNS = ("tokens", "id_sum", "eod")
+
+
+def witness(shard: Shard, bin_blake3: str) -> str:
+    """Ties a shard's record to the bytes that its SHA-256 was taken over.
+
+    Checking those bytes by BLAKE3 spares a build the second SHA-256, which can cost a fifth of it.
+    """
+    return digest(shard, bin_blake3)
+
+
+def check_written(
+    store: Store,
+    ledger: Ledger,
+    shards: list[Shard],
+    tokenizer: TokenizerEntry | None,
+    advance: Advance = lambda size: None,
+    witnesses: Collection[str] = (),
+) -> list[str]:
+    """Check a ledger and its shards against their records, and against each other."""
+    problems: list[str] = []
+    try:
+        documents = _ledger_documents(store, ledger)
+    except StoreError as error:
+        documents = None
+        problems.append(error.message)
+    for shard in shards:
+        assert tokenizer
+        try:
+            scan = scan_pair(store, shard.prefix, advance, blake3 if witnesses else hashlib.sha256)
+            same = scan.bin_hash == shard.bin_sha256 or witness(shard, scan.bin_hash) in witnesses
+            found = [] if same else ["the .bin file does not match its hash"]
+            found += _against_record(scan, shard, tokenizer.vocab_size)
+            if documents is not None:
+                found += _against_ledger(scan, documents[shard.split], tokenizer.eod_id)
+        except (BadIndexError, MissingKeyError) as error:
+            found = [getattr(error, "message", str(error))]
+        problems += [f"{shard.prefix}: {problem}" for problem in found]
+    return problems
+
+
+def ledger_problem(store: Store, ledger: Ledger) -> str | None:
+    try:
+        _ledger_documents(store, ledger)
+    except StoreError as error:
+        return error.message
+    return None
+
+
+def _against_record(scan: Scan, shard: Shard, vocab_size: int) -> list[str]:
+    header = scan.header
+    checks = {
+        "the .idx file does not match its hash": scan.idx_sha256 == shard.idx_sha256,
+        f"its dtype is {header.dtype.name}, not {shard.dtype}": header.dtype.name == shard.dtype,
+        f"it has {scan.tokens:,} tokens, not {shard.tokens:,}": scan.tokens == shard.tokens,
+        f"it does not have {shard.documents:,} documents of one sequence each": (
+            header.documents == header.sequences == shard.documents
+        ),
+        "it has an empty document": scan.lengths.all(),
+        f"its ids, {scan.lowest_id} to {scan.highest_id}, leave the vocabulary of {vocab_size}": (
+            scan.lowest_id >= 0 and scan.highest_id < vocab_size
+        ),
+    }
+    return [problem for problem, holds in checks.items() if not holds]
+
+
+def _against_ledger(scan: Scan, documents: _Columns, eod_id: int | None) -> list[str]:
+    if not np.array_equal(scan.lengths, documents["tokens"]):
+        return ["its document lengths differ from the ledger's"]
+    faults = {
+        "lack their end-of-document token": scan.last_ids[documents["eod"]] != eod_id,
+        "do not hold the ids that the ledger recorded": scan.id_sums != documents["id_sum"],
+    }
+    return [f"{found.sum():,} documents {fault}" for fault, found in faults.items() if found.any()]
+
+
+def _ledger_documents(store: Store, ledger: Ledger) -> dict[str, _Columns]:
+    """For each split, what the ledger says of its documents."""
+    hasher, count = ledgers.LedgerDigest(), 0
+    columns: defaultdict[tuple[str, str], list[NDArray[Any]]] = defaultdict(list)
+    for rows in ledgers.read_published(store, ledger.path):
+        hasher.add(rows)
+        count += len(rows)
+        codes, names = arrow.label_codes(rows, "split")
+        for (code, split), column in product(enumerate(names), _DOCUMENT_COLUMNS):
+            columns[split, column].append(arrow.numbers(rows, column)[codes == code])
+    if (hasher.hexdigest(), count) != (ledger.digest, ledger.rows):
+        raise StoreError(f"{ledger.path} does not match its digest", "build the blend again")
+    return {
+        split: {
+            name: np.concatenate(columns[split, name] or [np.zeros(0)])
+            for name in _DOCUMENT_COLUMNS
+        }
+        for split in SPLITS
+    }

@@ -1,0 +1,102 @@
+"""One pass over any Megatron pair."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cuvee.outputs.megatron.index import HEADER, BadIndexError, Header, parse_header
+from cuvee.parts import ledger as ledgers
+from cuvee.store import Store
+from cuvee.store.blobs import StoredBlob
+
+Advance = Callable[[int], object]
+_ENTRIES_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What one pass over a `.bin/.idx` pair found."""
+
+    header: Header
+    lengths: NDArray[np.int32]
+    last_ids: NDArray[Any]
+    id_sums: NDArray[np.uint32]
+    lowest_id: int
+    highest_id: int
+    bin_hash: str
+    idx_sha256: str
+
+    @property
+    def tokens(self) -> int:
+        return int(self.lengths.sum(dtype=np.int64))
+
+
+def scan_pair(
+    store: Store,
+    prefix: str,
+    advance: Advance = lambda size: None,
+    new_hasher: Callable[[], Any] = hashlib.sha256,
+) -> Scan:
+    """Read any Megatron pair. Raises `BadIndexError` if its two files do not fit together."""
+    header, lengths, idx_sha256 = _read_index(store, f"{prefix}.idx")
+    last_positions = np.cumsum(lengths, dtype=np.int64) - 1
+    size = StoredBlob(store, f"{prefix}.bin").size
+    listed = int(lengths.sum(dtype=np.int64)) * header.dtype.itemsize
+    if size != listed:
+        raise BadIndexError(f"the .bin file has {size:,} bytes, but the index lists {listed:,}")
+    if not size:
+        raise BadIndexError("the .bin file is empty, and Megatron cannot map it")
+    hasher, last_ids = new_hasher(), np.zeros(len(lengths), header.dtype)
+    sums = np.zeros(len(lengths), np.uint32)
+    position, lows, highs = 0, [], []
+    for data in store.stream(f"{prefix}.bin"):
+        hasher.update(data)
+        ids = np.frombuffer(data, header.dtype)
+        first, stop = np.searchsorted(last_positions, [position, position + len(ids)])
+        last_ids[first:stop] = ids[last_positions[first:stop] - position]
+        # The last stretch belongs to a document that goes on in the next piece.
+        stretches = np.diff(last_positions[first:stop] + 1 - position, prepend=0, append=len(ids))
+        sums[first : stop + 1] += ledgers.id_sums(ids, stretches)[: len(sums) - first]
+        lows.append(int(ids.min()))
+        highs.append(int(ids.max()))
+        position += len(ids)
+        advance(len(data))
+    return Scan(
+        header, lengths, last_ids, sums, min(lows), max(highs), hasher.hexdigest(), idx_sha256
+    )
+
+
+def _read_index(store: Store, key: str) -> tuple[Header, NDArray[np.int32], str]:
+    blob = StoredBlob(store, key)
+    header = parse_header(blob.read(0, HEADER.size))
+    # Multimodal indexes end with one byte for each sequence.
+    if blob.size not in (header.file_size, header.file_size + header.sequences):
+        raise BadIndexError(f"the .idx file has {blob.size:,} bytes, not {header.file_size:,}")
+    lengths = np.frombuffer(blob.read(HEADER.size, header.offsets_at), "<i4")
+    if (lengths < 0).any():
+        raise BadIndexError("the index holds a negative length")
+
+    def entries(at: int, start: int, count: int) -> NDArray[np.int64]:
+        stop = min(start + _ENTRIES_AT_ONCE + 1, count)
+        return np.frombuffer(blob.read(at + 8 * start, at + 8 * stop), "<i8")
+
+    # Pieces overlap by one entry, so each can be checked on its own.
+    for start in range(0, header.sequences, _ENTRIES_AT_ONCE):
+        offsets = entries(header.offsets_at, start, header.sequences)
+        sizes = lengths[start : start + len(offsets) - 1].astype(np.int64) * header.dtype.itemsize
+        if (start == 0 and offsets[0]) or not np.array_equal(np.diff(offsets), sizes):
+            raise BadIndexError("the index's offsets do not follow from its lengths")
+    for start in range(0, header.documents + 1, _ENTRIES_AT_ONCE):
+        marks = entries(header.documents_at, start, header.documents + 1)
+        is_last = start + len(marks) == header.documents + 1
+        wrong_ends = (start == 0 and marks[0]) or (is_last and marks[-1] != header.sequences)
+        if wrong_ends or (np.diff(marks) < 0).any():
+            raise BadIndexError("the index's documents do not cover its sequences in order")
+    hasher = hashlib.sha256()
+    for data in store.stream(key):
+        hasher.update(data)
+    return header, lengths, hasher.hexdigest()

@@ -1,0 +1,159 @@
+"""Copies selected tokens into shards, and writes their ledger."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+from blake3 import blake3
+from numpy.typing import NDArray
+
+from cuvee.core.jobs import Advance
+from cuvee.core.units import MIB
+from cuvee.outputs.megatron.checks import witness
+from cuvee.outputs.megatron.index import index_pieces
+from cuvee.outputs.write_once import WriteOnce
+from cuvee.parts import ledger
+from cuvee.selection.row_groups import Stretch, stretches
+from cuvee.selection.shard_plans import Segment, SegmentReceipt, receipt_key, shard_prefix
+from cuvee.spec.manifest import SPLITS, Ledger, Shard
+from cuvee.store import Store, keys
+from cuvee.store.base import Sink, Write
+from cuvee.store.runs import Run
+
+# Takes a key, and a function that gives the file's SHA-256 once all of it is written.
+_OpenFile = Callable[[str, Callable[[], str]], AbstractContextManager[Write]]
+
+
+def write_shards(run: Run, segment: Segment, advance: Advance) -> SegmentReceipt:
+    dtype = run.token_dtype
+    path, hasher = f"{keys.LEDGERS}/{segment.key}.parquet", ledger.LedgerDigest()
+    kept = np.zeros(len(SPLITS), np.int64)
+    once = WriteOnce(run, receipt_key(segment.key))
+
+    @contextmanager
+    def open_file(key: str, sha256: Callable[[], str]) -> Iterator[Write]:
+        with once.writer(key, sha256, segment.size) as draft:
+            yield draft.write
+
+    with ExitStack() as files:
+        shards = [
+            _ShardWriter(open_file, files, shard_prefix(segment.key, split), split, dtype)
+            for split in SPLITS
+        ]
+        draft = files.enter_context(once.writer(path, hasher.hexdigest, 0, ledger.stored_digest))
+        sink = Sink(draft.write)
+        schema = ledger.published_schema(segment.has_matches)
+        writer = files.enter_context(ledger.LedgerWriter(sink, schema))
+        for stretch in stretches(run, segment):
+            _copy_tokens(stretch, shards, dtype, advance)
+            name, lines_before = stretch.piece.part.file.name, stretch.piece.lines_before
+            rows = ledger.published_rows(stretch.rows, name, lines_before, stretch.splits)
+            writer.add(rows)
+            hasher.add(rows)
+            kept += np.bincount(stretch.splits + 1, minlength=len(SPLITS) + 1)[1:]
+    used = [shard for shard in shards if shard.lengths]
+    written = [shard.finish() for shard in used]
+    witnesses = [witness(one, shard.checksum()) for one, shard in zip(written, used, strict=True)]
+    count = sum(piece.stop - piece.start for piece in segment.pieces)
+    prefixes = [shard.prefix for shard in written]
+    documents = {} if written else {s: int(n) for s, n in zip(SPLITS, kept, strict=True) if n}
+    described = Ledger(path, count, hasher.hexdigest(), prefixes, documents)
+    return SegmentReceipt(described, written, witnesses)
+
+
+def write_pair(run: Run, segment: Segment, target: Store, prefix: str, advance: Advance) -> str:
+    """A segment with no holdout, as a pair outside any release. Returns its `.bin`'s BLAKE3."""
+    dtype = run.token_dtype
+    with ExitStack() as files:
+        shard = _ShardWriter(
+            lambda key, _: target.writer(key), files, prefix, "train", dtype, published=False
+        )
+        for stretch in stretches(run, segment):
+            _copy_tokens(stretch, [shard], dtype, advance)
+        # An old index beside new tokens would be read without complaint.
+        target.delete(f"{prefix}.idx")
+    shard.finish()
+    return shard.checksum()
+
+
+def _copy_tokens(
+    rows: Stretch, shards: list["_ShardWriter"], dtype: np.dtype[Any], advance: Advance
+) -> None:
+    lengths, splits = rows.lengths[rows.lengths > 0], rows.splits[rows.lengths > 0]
+    if not (splits >= 0).any():
+        return
+    for code in np.unique(splits[splits >= 0]):
+        shards[code].lengths.append(lengths[splits == code])
+    # Neighbours in one split are one run of bytes, so most copies are large.
+    lasts = np.append(np.flatnonzero(np.diff(splits)), len(splits) - 1)
+    ends = (
+        (rows.first_token + np.cumsum(lengths, dtype=np.int64)[lasts]) * dtype.itemsize
+    ).tolist()
+    targets, index = splits[lasts].tolist(), 0
+    for position, data in rows.reader.read("bin", rows.first_token * dtype.itemsize, ends[-1]):
+        while data:
+            size = min(ends[index] - position, len(data))
+            if targets[index] >= 0:
+                shards[targets[index]].write(data[:size])
+            position, data = position + size, data[size:]
+            index += position == ends[index]
+    advance(int(lengths[splits >= 0].sum()) * dtype.itemsize)
+
+
+class _ShardWriter:
+    """Opens its `.bin` at the first token, because an empty shard must never exist."""
+
+    def __init__(
+        self,
+        open_file: _OpenFile,
+        files: ExitStack,
+        prefix: str,
+        split: str,
+        dtype: np.dtype[Any],
+        published: bool = True,
+    ) -> None:
+        self._open, self._files, self._split, self._dtype = open_file, files, split, dtype
+        self._prefix, self._hasher = prefix, files.enter_context(ThreadPoolExecutor(1))
+        self._write: Write | None = None
+        self._published, self._sha256, self._blake3 = published, hashlib.sha256(), blake3()
+        self.lengths: list[NDArray[np.int32]] = []
+
+    def write(self, data: memoryview) -> None:
+        if self._write is None:
+            file = self._open(f"{self._prefix}.bin", self._sha256.hexdigest)
+            self._write = self._files.enter_context(file)
+        # A shard is one job, so hashing beside the write is all that a spare core can do for it.
+        if len(data) >= MIB:
+            hashing = self._hasher.submit(self._hash, data)
+            self._write(data)
+            hashing.result()
+        else:
+            self._hash(data)
+            self._write(data)
+
+    def _hash(self, data: memoryview) -> None:
+        if self._published:
+            self._sha256.update(data)
+        self._blake3.update(data)
+
+    def checksum(self) -> str:
+        return self._blake3.hexdigest()
+
+    def finish(self) -> Shard:
+        lengths, hasher = np.concatenate(self.lengths), hashlib.sha256()
+        with self._open(f"{self._prefix}.idx", hasher.hexdigest) as write:
+            for data in index_pieces(lengths, self._dtype):
+                write(data)
+                hasher.update(data)
+        return Shard(
+            prefix=self._prefix,
+            split=self._split,
+            dtype=self._dtype.name,
+            tokens=int(lengths.sum(dtype=np.int64)),
+            documents=len(lengths),
+            bin_sha256=self._sha256.hexdigest(),
+            idx_sha256=hasher.hexdigest(),
+        )

@@ -1,0 +1,1 @@
+"""Packed sequences for fine-tuning."""

@@ -1,0 +1,247 @@
+"""Ledgers: a Parquet row for every input row, saying where it was and what became of it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+from numpy.typing import NDArray
+
+from cuvee.core.arrow import array, dictionary, label_codes, labels_at, numbers
+from cuvee.core.errors import StoreError
+from cuvee.core.versioning import require_format
+from cuvee.sources.readers.rows import RowBatch
+from cuvee.spec.blend import Holdout
+from cuvee.spec.manifest import SPLITS
+from cuvee.store import Store
+from cuvee.store.blobs import BlobReader, StoredBlob
+from cuvee.tokens.documents import Documents
+
+FORMAT = 1
+_FORMAT_KEY = b"cuvee.format"
+_LABEL = pa.dictionary(pa.int32(), pa.string())
+PART_SCHEMA = pa.schema(
+    [
+        ("offset", pa.int64()),
+        ("line", pa.int64()),  # From 1, within the part; 0 where lines mean nothing.
+        ("tokens", pa.int32()),
+        ("id_sum", pa.uint32()),  # Ties a row to its document in a shard, at almost no cost.
+        ("eod", pa.bool_()),
+        ("conversation", pa.bool_()),
+        ("hash", pa.binary(16)),
+        ("dropped", _LABEL),  # A reason, or null if kept.
+        ("changed", _LABEL),  # Reasons joined by commas, or null.
+    ]
+)
+# Here `line` counts from the top of the file, and `split` is null for a dropped row.
+PUBLISHED_SCHEMA = pa.schema(
+    [("file", _LABEL), *PART_SCHEMA, ("split", _LABEL)], metadata={_FORMAT_KEY: str(FORMAT)}
+)
+# Only in a ledger that has duplicates: the document that each one matched.
+MATCH_FIELDS = [
+    pa.field("match_source", _LABEL),
+    pa.field("match_file", _LABEL),
+    pa.field("match_offset", pa.int64()),
+]
+_GROUP_ROWS = 2**16
+
+
+def published_schema(has_matches: bool) -> pa.Schema:
+    fields = [*PUBLISHED_SCHEMA, *(MATCH_FIELDS if has_matches else ())]
+    return pa.schema(fields, metadata=PUBLISHED_SCHEMA.metadata)
+
+
+def part_rows(
+    batch: RowBatch, documents: Documents, lines_before: int, more: Mapping[str, NDArray[Any]]
+) -> pa.Table:
+    count = len(batch)
+    hashes = pa.py_buffer(b"".join(documents.hashes))
+    columns = [
+        batch.offsets,
+        batch.lines + lines_before,
+        documents.lengths.astype(np.int32),
+        id_sums(documents.ids, documents.lengths),
+        documents.closed,
+        documents.conversations,
+        pa.FixedSizeBinaryArray.from_buffers(pa.binary(16), count, [None, hashes]),
+        labels_at(count, {row: error.reason for row, error in documents.dropped.items()}),
+        labels_at(count, {row: ",".join(sorted(how)) for row, how in documents.changed.items()}),
+        *more.values(),
+    ]
+    return pa.Table.from_arrays(list(map(array, columns)), names=[*PART_SCHEMA.names, *more])
+
+
+def id_sums(ids: NDArray[Any], lengths: NDArray[Any]) -> NDArray[np.uint32]:
+    """Each document's ids, added up modulo 2**32."""
+    sums, has_ids = np.zeros(len(lengths), np.uint32), lengths > 0
+    starts = np.cumsum(lengths, dtype=np.int64) - lengths
+    sums[has_ids] = np.add.reduceat(
+        ids.astype(np.uint32, copy=False), starts[has_ids], dtype=np.uint32
+    )
+    return sums
+
+
+def published_rows(
+    rows: pa.Table, file: str, lines_before: int | None, splits: NDArray[np.int8]
+) -> pa.Table:
+    lines = numbers(rows, "line")
+    lines = np.zeros_like(lines) if lines_before is None else (lines + lines_before) * (lines > 0)
+    rows = rows.set_column(PART_SCHEMA.get_field_index("line"), "line", array(lines))
+    files = dictionary(np.zeros(len(rows), np.int32), [file])
+    matches = [rows[field.name] for field in MATCH_FIELDS if field.name in rows.column_names]
+    own = rows.select(PART_SCHEMA.names).columns
+    columns = [files, *own, dictionary(splits, list(SPLITS)), *matches]
+    return pa.Table.from_arrays(columns, schema=published_schema(bool(matches)))
+
+
+def splits_of(rows: pa.Table, holdout: Holdout) -> NDArray[np.int8]:
+    """Each row's index into `SPLITS`, or -1 if it was dropped.
+
+    Valid takes the lowest hashes and test the highest, so growing one moves nothing between them.
+    """
+    splits = np.zeros(len(rows), np.int8)
+    if holdout.splits:
+        place = (hash_words(rows)[:, 0] >> 11) / 2**53
+        splits[place < holdout.valid] = 1
+        splits[place >= 1 - holdout.test] = 2
+    splits[~kept(rows)] = -1
+    return splits
+
+
+def kept(rows: pa.Table) -> NDArray[np.bool_]:
+    is_null = rows["dropped"].combine_chunks().is_null()
+    return np.from_dlpack(is_null.cast(pa.uint8())).view(np.bool_)
+
+
+def published_splits(rows: pa.Table) -> NDArray[np.int8]:
+    codes, names = label_codes(rows, "split")
+    return np.array([*map(SPLITS.index, names), -1], np.int8)[codes]
+
+
+def hash_words(rows: pa.Table) -> NDArray[np.uint64]:
+    hashes = rows["hash"].combine_chunks()
+    data = hashes.buffers()[1] or b""
+    return np.frombuffer(data, ">u8", 2 * len(hashes), 16 * hashes.offset).reshape(-1, 2)
+
+
+class LedgerWriter:
+    """Collects rows into row groups of a steady size. `schema` is for a ledger with no rows."""
+
+    def __init__(self, sink: Any, schema: pa.Schema) -> None:
+        self._sink, self._schema = sink, schema
+        self._writer: pq.ParquetWriter | None = None
+        self._held: list[pa.Table] = []
+        self._held_rows = 0
+
+    def add(self, rows: pa.Table) -> None:
+        self._schema = rows.schema
+        self._held.append(rows)
+        self._held_rows += len(rows)
+        if self._held_rows >= _GROUP_ROWS:
+            self._flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is None:
+            self._flush().close()
+        elif self._writer:
+            # The file is being abandoned; only keep pyarrow from finishing it later.
+            with suppress(Exception):
+                self._writer.close()
+
+    def _flush(self) -> pq.ParquetWriter:
+        self._writer = self._writer or pq.ParquetWriter(
+            self._sink,
+            self._schema,
+            compression="zstd",
+            use_dictionary=[field.name for field in self._schema if field.type == _LABEL],
+            write_statistics=False,
+            write_page_checksum=True,
+        )
+        if self._held_rows:
+            rows = pa.concat_tables(self._held).unify_dictionaries().combine_chunks()
+            self._writer.write_table(rows, row_group_size=2 * _GROUP_ROWS)
+        self._held, self._held_rows = [], 0
+        return self._writer
+
+
+def read_groups(data: bytes) -> Iterator[pa.Table]:
+    """A part's ledger, a row group at a time."""
+    file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
+    return (file.read_row_group(i, use_threads=False) for i in range(file.num_row_groups))
+
+
+class PublishedLedger:
+    """A release's ledger, read by range."""
+
+    def __init__(self, store: Store, key: str) -> None:
+        self._uri = store.uri(key)
+        with self._explained():
+            source = BlobReader(StoredBlob(store, key))
+            self._file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
+            stated = (self._file.schema_arrow.metadata or {})[_FORMAT_KEY]
+            require_format(int(stated), FORMAT, self._uri)
+        self.groups = range(self._file.num_row_groups)
+
+    def read(self, group: int, columns: list[str] | None = None) -> pa.Table:
+        with self._explained():
+            rows = self._file.read_row_group(group, columns, use_threads=False)
+            rows.validate(full=True)
+            return rows.select(columns or published_schema(_has_matches(rows)).names)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, ValueError, LookupError) as error:
+            message = f"{self._uri} is damaged: {str(error).strip()}"
+            raise StoreError(message, "building the blend again restores it") from None
+
+
+def read_published(store: Store, key: str) -> Iterator[pa.Table]:
+    ledger = PublishedLedger(store, key)
+    return map(ledger.read, ledger.groups)
+
+
+class LedgerDigest:
+    """A hash of a ledger's values, however they are grouped and encoded."""
+
+    def __init__(self) -> None:
+        self._columns = defaultdict(
+            xxhash.xxh3_128, {n: xxhash.xxh3_128() for n in PUBLISHED_SCHEMA.names}
+        )
+
+    def add(self, rows: pa.Table) -> None:
+        for field in published_schema(_has_matches(rows)):
+            values: NDArray[Any]
+            if field.type == _LABEL:
+                codes, names = label_codes(rows, field.name)
+                hashes = [xxhash.xxh3_64_intdigest(name.encode()) for name in names]
+                values = np.array([*hashes, 0], "<u8")[codes]
+            else:
+                values = hash_words(rows) if field.name == "hash" else numbers(rows, field.name)
+            self._columns[field.name].update(values.tobytes())
+
+    def hexdigest(self) -> str:
+        return xxhash.xxh3_128_hexdigest(b"".join(h.digest() for h in self._columns.values()))
+
+
+def stored_digest(store: Store, key: str) -> str:
+    """A stored ledger's digest, or an empty one if it cannot be read."""
+    hasher = LedgerDigest()
+    try:
+        for rows in read_published(store, key):
+            hasher.add(rows)
+    except StoreError:
+        return ""
+    return hasher.hexdigest()
+
+
+def _has_matches(rows: pa.Table) -> bool:
+    return MATCH_FIELDS[0].name in rows.column_names

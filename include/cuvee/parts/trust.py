@@ -1,0 +1,62 @@
+"""Which versions of fastokens an audit has caught giving wrong ids for a tokenizer.
+
+What was wrong once may be wrong where no audit looked. So the store remembers it, for every worker
+and every later run, and whatever that version made is made again with the reference.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
+from typing import TypeVar
+
+from cuvee.core.errors import TokenizerError
+from cuvee.store import MissingKeyError, keys
+from cuvee.store.runs import Run
+
+T = TypeVar("T")
+
+CAUGHT = "an audit caught fastokens giving other ids"
+_NOTE = "distrusted"
+
+
+@cache
+def fastokens_version() -> str:
+    return version("fastokens")
+
+
+def distrusted_versions(run: Run) -> list[str]:
+    """Read anew at each call, because another worker may have added to them."""
+    if not run.resolved.encoding:
+        return []
+    try:
+        return run.store.load(keys.distrusted(run.resolved.encoding), list[str])
+    except MissingKeyError:
+        return []
+
+
+def distrust_fastokens(run: Run) -> None:
+    versions = sorted({*distrusted_versions(run), fastokens_version()})
+    run.store.save(keys.distrusted(run.resolved.encoding), versions)
+
+
+def again_if_caught(run: Run, work: Callable[[], T]) -> T:
+    """Repeat work during which an audit failed, since it may have used what is now suspect."""
+    while True:
+        before = distrusted_versions(run)
+        result = work()
+        if distrusted_versions(run) == before:
+            return result
+
+
+def note_trust(run: Run) -> None:
+    """Record what a selection is about to assume."""
+    run.save(_NOTE, distrusted_versions(run))
+
+
+def require_same_trust(run: Run) -> list[str]:
+    """The distrusted versions, which must be those that the run's selection knew of."""
+    versions = distrusted_versions(run)
+    if versions != run.load(_NOTE, list[str]):
+        hint = "start a new run, which will tokenize with transformers"
+        raise TokenizerError(f"{CAUGHT} after this run had selected its rows", hint)
+    return versions

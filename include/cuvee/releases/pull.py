@@ -1,0 +1,146 @@
+"""`cuvee pull`: copies a release to a local folder, which becomes a small store of its own."""
+
+import fcntl
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+
+from cuvee.core.errors import StoreError, require_utf8
+from cuvee.core.threads import read_ahead
+from cuvee.core.units import MIB
+from cuvee.outputs.megatron.checks import ledger_problem
+from cuvee.outputs.megatron.data_args import argument_files, require_nameable
+from cuvee.outputs.megatron.scan import Advance
+from cuvee.outputs.published import OWN_FILES, Release
+from cuvee.releases.pointer import Latest, move_latest, now, read_latest
+from cuvee.releases.report import report_html
+from cuvee.spec.manifest import Ledger
+from cuvee.store import Store, keys
+from cuvee.store.local import LocalStore
+
+RANGE_SIZE = 8 * MIB
+_RANGES_AT_ONCE = 4
+_DAMAGED = "run `cuvee verify` on the store; building the blend again restores what is damaged"
+
+
+class Pulled(Struct, frozen=True):
+    release: str
+    folder: str
+    data_blend: str
+    bytes_copied: int
+
+
+@dataclass(frozen=True)
+class _Copier:
+    source: Store
+    target: LocalStore
+    advance: Advance
+
+    def ensure(self, key: str, sha256: str) -> int:
+        """Make the local file right, and return how many bytes that took."""
+        path, size = Path(self.target.uri(key)), self.source.size(key)
+        # Under another name until its hash is right, so that a trainer never opens half of it.
+        draft, copied = path.with_name(f"{path.name}.partial"), 0
+        with self.target.explained(key):
+            if path.exists() and self._hashed(path).hexdigest() == sha256:
+                return 0
+            path.parent.mkdir(parents=True, exist_ok=True)
+            for _ in range(2):
+                with draft.open("ab") as file:
+                    hasher = self._hashed(draft)
+                    for data in self._ranges(key, file.tell(), size):
+                        file.write(data)
+                        hasher.update(data)
+                        copied += len(data)
+                        self.advance(len(data))
+                    file.flush()
+                    os.fsync(file.fileno())
+                if hasher.hexdigest() == sha256:
+                    draft.replace(path)
+                    return copied
+                draft.unlink()
+        raise StoreError(f"{self.source.uri(key)} does not match its hash", _DAMAGED)
+
+    def _ranges(self, key: str, start: int, size: int) -> Iterator[bytes]:
+        starts = range(start, size, RANGE_SIZE)
+        return read_ahead(
+            lambda at: self.source.read(key, at, at + RANGE_SIZE), starts, _RANGES_AT_ONCE
+        )
+
+    def _hashed(self, path: Path) -> "hashlib._Hash":
+        with path.open("rb") as file:
+            hasher = hashlib.sha256()
+            while data := file.read(RANGE_SIZE):
+                hasher.update(data)
+                self.advance(len(data))
+        return hasher
+
+
+def pull(
+    release: Release,
+    folder: str,
+    threads: int,
+    advance: Advance = lambda _: None,
+    unless: Callable[[], object] = lambda: False,
+) -> Pulled:
+    """`unless` is asked once any other pull to that folder has ended."""
+    source, manifest, target = release.store, release.manifest, LocalStore(folder)
+    require_utf8(folder, StoreError)
+    if manifest.tokenizer:
+        require_nameable(folder)
+    if os.path.realpath(folder) == os.path.realpath(source.root):
+        raise StoreError(f"{folder} is the store itself", "pull to another folder")
+    tokenizer = manifest.tokenizer
+    hashes = {keys.tokenizer(tokenizer.sha256): tokenizer.sha256} if tokenizer else {}
+    for shard in (shard for entry in manifest.sources for shard in entry.shards):
+        hashes |= {f"{shard.prefix}.bin": shard.bin_sha256, f"{shard.prefix}.idx": shard.idx_sha256}
+    hashes |= {file.path: file.sha256 for file in manifest.files}
+    copier = _Copier(source, target, advance)
+    with _alone_in(target):
+        if unless():
+            return Pulled(release.reference, folder, target.uri("data_blend.txt"), 0)
+        copied = sum(read_ahead(lambda item: copier.ensure(*item), hashes.items(), threads))
+        ledgers = {ledger.path: ledger for entry in manifest.sources for ledger in entry.ledgers}
+        copied += sum(read_ahead(partial(_copy_ledger, source, target), ledgers.values(), threads))
+        for entry in manifest.sources:
+            target.save(keys.listing(entry.listing), release.listing(entry))
+        local = argument_files(manifest, target.uri)
+        for name in OWN_FILES:
+            target.put(release.key(name), source.read(release.key(name)))
+        # One left by an earlier release would send a trainer to other data.
+        target.delete("per_split.json")
+        for name, data in local.items():
+            target.put(release.key(name), data)
+            target.put(name, data)
+        target.put(release.key("report.html"), report_html(Release(target, manifest)))
+        target.put(release.key("manifest.json"), source.read(release.key("manifest.json")))
+        _, version = read_latest(target, manifest.blend)
+        move_latest(target, manifest.blend, Latest(manifest.release, now(), "cuvee pull"), version)
+    return Pulled(release.reference, folder, target.uri("data_blend.txt"), copied)
+
+
+def _copy_ledger(source: Store, target: Store, ledger: Ledger) -> int:
+    if target.stat(ledger.path) and not ledger_problem(target, ledger):
+        return 0
+    with target.writer(ledger.path) as write:
+        for data in source.stream(ledger.path):
+            write(data)
+    if problem := ledger_problem(target, ledger):
+        raise StoreError(problem, _DAMAGED)
+    return target.size(ledger.path)
+
+
+@contextmanager
+def _alone_in(target: LocalStore) -> Iterator[None]:
+    """Several ranks may pull to one disk at once; the later ones wait, then find it done."""
+    with target.explained(""):
+        os.makedirs(target.root, exist_ok=True)
+        with open(target.uri(".pull-lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield

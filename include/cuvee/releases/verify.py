@@ -1,0 +1,129 @@
+"""`cuvee verify`: reads every byte of a release, or of any Megatron prefix."""
+
+import posixpath
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from msgspec import Struct
+
+from cuvee.config.lock_file import parse_lock
+from cuvee.core.errors import CuveeError, StoreError
+from cuvee.core.threads import read_ahead
+from cuvee.outputs.checks import check_file, unaccounted_files
+from cuvee.outputs.megatron.checks import check_written
+from cuvee.outputs.megatron.data_args import argument_files
+from cuvee.outputs.megatron.index import BadIndexError
+from cuvee.outputs.megatron.scan import Advance, scan_pair
+from cuvee.outputs.published import Release
+from cuvee.releases.catalog import MOVED
+from cuvee.sources.locations.hub.listing import lacks_hash
+from cuvee.spec.manifest import SPLITS, Ledger, SourceEntry
+from cuvee.store import MissingKeyError, keys, open_store
+from cuvee.tokens.snapshot import has_snapshot
+
+
+class Verdict(Struct, frozen=True):
+    subject: str
+    ok: bool
+    shards: int
+    documents: int
+    tokens: int
+    problems: list[str]
+    warnings: list[str]
+
+
+def verify_release(release: Release, threads: int, advance: Advance = lambda size: None) -> Verdict:
+    manifest = release.manifest
+
+    def check(pair: tuple[SourceEntry, Ledger]) -> list[str]:
+        source, ledger = pair
+        shards = [shard for shard in source.shards if shard.prefix in ledger.shards]
+        problems = check_written(release.store, ledger, shards, manifest.tokenizer, advance)
+        return [f"source `{source.name}`: {problem}" for problem in problems]
+
+    pairs = [(source, ledger) for source in manifest.sources for ledger in source.ledgers]
+    problems = [problem for found in read_ahead(check, pairs, threads) for problem in found]
+    files = read_ahead(
+        lambda file: check_file(release.store, file, manifest.outputs, manifest.tokenizer, advance),
+        manifest.files,
+        threads,
+    )
+    problems += [problem for found in files for problem in found]
+    problems += [*unaccounted_files(manifest), *_small_files(release)]
+    shards = [shard for source in manifest.sources for shard in source.shards]
+    return Verdict(
+        subject=release.reference,
+        ok=not problems,
+        shards=len(shards or [file for file in manifest.files if file.documents]),
+        documents=sum(source.rows.kept for source in manifest.sources),
+        tokens=sum(shard.tokens for shard in shards),
+        problems=problems,
+        warnings=[] if problems else list(_warnings(release)),
+    )
+
+
+def verify_prefix(prefix: str) -> Verdict:
+    """Without a manifest there is no hash to compare, so this checks the structure alone."""
+    folder, name = posixpath.split(prefix)
+    try:
+        scan = scan_pair(open_store(folder), name)
+        if scan.lowest_id < 0:
+            raise BadIndexError(f"the .bin file holds the negative id {scan.lowest_id}")
+    except (BadIndexError, MissingKeyError) as error:
+        return Verdict(prefix, False, 1, 0, 0, [getattr(error, "message", str(error))], [])
+    return Verdict(prefix, True, 1, scan.header.documents, scan.tokens, [], [])
+
+
+def _warnings(release: Release) -> Iterator[str]:
+    if not release.points_here():
+        yield MOVED
+    for source in release.manifest.sources:
+        if source.revision and any(map(lacks_hash, release.listing(source))):
+            yield (
+                f"source `{source.name}` was listed without its hashes, so files of equal size may "
+                "have been taken for each other; upgrade its lock, and build it again"
+            )
+
+
+def _small_files(release: Release) -> Iterator[str]:
+    store, manifest = release.store, release.manifest
+    if manifest.tokenizer and not has_snapshot(store, manifest.tokenizer.sha256):
+        yield f"{keys.tokenizer(manifest.tokenizer.sha256)} is missing or does not match its hash"
+    for source in manifest.sources:
+        training, rows = source.shards_of("train"), source.rows
+        in_ledgers = [prefix for ledger in source.ledgers for prefix in ledger.shards]
+        if (
+            source.tokens != sum(shard.tokens for shard in training)
+            or source.documents != source.documents_in("train")
+            or rows.kept != sum(map(source.documents_in, SPLITS))
+            or rows.read != rows.kept + sum(rows.dropped.values())
+            or rows.read != sum(ledger.rows for ledger in source.ledgers)
+            or in_ledgers != [shard.prefix for shard in source.shards]
+        ):
+            yield f"source `{source.name}`: the manifest's counts do not add up"
+    readers: list[Callable[[], object]] = [
+        *(partial(release.listing, source) for source in manifest.sources),
+        release.facts,
+        release.quality,
+        release.rejected,
+        lambda: store.read(release.key("config.yaml")),
+        lambda: parse_lock(
+            store.read(release.key("blend.lock")).decode(errors="replace"),
+            release.key("blend.lock"),
+        ),
+        lambda: _check_arguments(release),
+    ]
+    for read in readers:
+        try:
+            read()
+        except CuveeError as error:
+            yield error.message
+
+
+def _check_arguments(release: Release) -> None:
+    """They must list the manifest's shards and weights, wherever the store was at the time."""
+    words = release.store.read(release.key("data_blend.txt")).decode(errors="replace").split()
+    root = "".join(words[1:2]).rpartition(f"{keys.SHARDS}/")[0]
+    for name, expected in argument_files(release.manifest, lambda key: root + key).items():
+        if release.store.read(release.key(name)) != expected:
+            raise StoreError(f"{release.key(name)} does not agree with the manifest", "")

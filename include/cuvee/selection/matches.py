@@ -1,0 +1,57 @@
+"""Deduplication's verdicts on a part's rows, and the ledger that follows from them."""
+
+from bisect import bisect_left
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from cuvee.core import arrow
+
+
+class Matches(Struct, frozen=True):
+    """The duplicates among a part's rows, in order, and the place of what each one matched."""
+
+    reason: str
+    rows: list[int]
+    sources: list[str]
+    files: list[str]
+    offsets: list[int]
+
+    def between(self, start: int, stop: int) -> "Matches":
+        chosen = slice(bisect_left(self.rows, start), bisect_left(self.rows, stop))
+        reason, *columns = msgspec.structs.astuple(self)
+        return Matches(reason, *(column[chosen] for column in columns))
+
+
+NO_MATCHES = Matches("", [], [], [], [])
+
+
+def without_duplicates(rows: pa.Table, first_row: int, matches: Matches) -> pa.Table:
+    """A stretch of a part's ledger, with its duplicates as dropped rows."""
+    matches = matches.between(first_row, first_row + len(rows))
+    at = np.array(matches.rows, np.int64) - first_row
+    columns = dict(zip(rows.column_names, rows.columns, strict=True))
+    for name in ("tokens", "id_sum", "eod"):
+        columns[name] = _replaced(arrow.numbers(rows, name), at, 0)
+    codes, names = arrow.label_codes(rows, "dropped")
+    columns["dropped"] = arrow.dictionary(
+        _replaced(codes, at, len(names)), [*names, matches.reason]
+    )
+    codes, names = arrow.label_codes(rows, "changed")
+    columns["changed"] = arrow.dictionary(_replaced(codes, at, -1), names)
+    for name, labels in (("match_source", matches.sources), ("match_file", matches.files)):
+        known = {label: code for code, label in enumerate(dict.fromkeys(labels))}
+        codes = _replaced(np.full(len(rows), -1), at, [known[label] for label in labels])
+        columns[name] = arrow.dictionary(codes, list(known))
+    columns["match_offset"] = _replaced(np.full(len(rows), -1), at, matches.offsets)
+    return pa.Table.from_arrays(list(map(arrow.array, columns.values())), names=list(columns))
+
+
+def _replaced(values: NDArray[Any], at: NDArray[np.int64], new: Any) -> NDArray[Any]:
+    values = values.copy()
+    values[at] = new
+    return values

@@ -1,0 +1,1 @@
+"""Brings the many layouts of chat data to one."""

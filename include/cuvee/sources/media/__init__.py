@@ -1,0 +1,1 @@
+"""Finds, loads and decodes the image, audio or video of a row."""

@@ -1,0 +1,107 @@
+"""Gives rows their media, from a tar, a folder or the row itself, a few megabytes at a time."""
+
+import json
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+from cuvee.core.threads import map_hiding_waits
+from cuvee.sources.media.attachments import find_attachment, read_attachment
+from cuvee.sources.media.field_paths import value_of
+from cuvee.sources.readers.options import ReadOptions
+from cuvee.sources.readers.rows import BATCH_SIZE, RowBatch
+from cuvee.sources.readers.tars import KEY
+from cuvee.spec.listing import SourceFile
+from cuvee.spec.reasons import Dropped, RowError
+from cuvee.store import Store
+from cuvee.store.blobs import Blob
+
+# With a control character, which no column in a blend can have.
+MEDIUM = "\0medium"
+_Values = dict[str, Any]
+
+
+def with_media(
+    batch: RowBatch, store: Store, file: SourceFile, archive: Blob | None, options: ReadOptions
+) -> Iterator[RowBatch]:
+    """The batches' columns are the options' accessors, and `MEDIUM`, which holds bytes."""
+    column = cache(batch.column)
+
+    def load(row: int) -> _Values | RowError:
+        def cell(name: str) -> Any:
+            value = column(name)[row]
+            if archive is None or value is None or name == KEY:
+                return value
+            return _member(archive, value, name, options)
+
+        try:
+            values = (
+                {} if row in batch.errors else {a: value_of(a, cell) for a in options.accessors}
+            )
+            if options.medium and values:
+                values[MEDIUM] = _medium(values[options.medium], store, file, options)
+        except RowError as error:
+            return error.with_traceback(None)
+        return batch.errors.get(row, values)
+
+    held: list[_Values | RowError] = []
+    start = size = 0
+    for found in map_hiding_waits(load, range(len(batch))):
+        held.append(found)
+        size += 0 if isinstance(found, RowError) else len(found.get(MEDIUM, b""))
+        if size >= 2 * BATCH_SIZE and start + len(held) < len(batch):
+            yield _slice(batch, start, held)
+            start, held, size = start + len(held), [], 0
+    yield _slice(batch, start, held)
+
+
+def _member(archive: Blob, place: list[int], name: str, options: ReadOptions) -> Any:
+    start, size = place
+    _require_size(size, options)
+    data = archive.read(start, start + size)
+    if name in options.binary and name.rpartition(".")[2] != "json":
+        return data
+    try:
+        return json.loads(data) if name.rpartition(".")[2] == "json" else data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise RowError(Dropped.INVALID_UNICODE, f"in the member `{name}`") from None
+    except (ValueError, RecursionError):
+        raise RowError(Dropped.INVALID_JSON, f"in the member `{name}`") from None
+
+
+def _medium(value: Any, store: Store, table: SourceFile, options: ReadOptions) -> bytes:
+    if isinstance(value, dict):
+        # As the Hub stores it.
+        value = value["bytes"] if value.get("bytes") is not None else value.get("path")
+    if value is None or value == "":
+        raise RowError(Dropped.MISSING_FIELD, f"it has no `{options.medium}`")
+    if isinstance(value, str):
+        file = find_attachment(store, table, value)
+        _require_size(file.size, options)
+        return read_attachment(store, file)
+    if not isinstance(value, bytes):
+        raise RowError(Dropped.WRONG_TYPE, f"`{options.medium}` is neither a file nor its name")
+    return value
+
+
+def _require_size(size: int, options: ReadOptions) -> None:
+    if size > options.longest:
+        raise RowError(Dropped.RECORD_TOO_LARGE, "larger than `max_record_size`")
+
+
+def _slice(batch: RowBatch, start: int, rows: list[_Values | RowError]) -> RowBatch:
+    stop = start + len(rows)
+    return RowBatch(
+        offsets=batch.offsets[start:stop],
+        lines=batch.lines[start:stop],
+        # Lines count from the top of the whole batch, so only its last slice moves past them.
+        line_count=batch.line_count if stop == len(batch) else 0,
+        column=partial(_column, rows),
+        errors={row: found for row, found in enumerate(rows) if isinstance(found, RowError)},
+        raw=lambda row: batch.raw(start + row),
+        share=batch.share * len(rows) / max(len(batch), 1),
+    )
+
+
+def _column(rows: list[_Values | RowError], name: str) -> list[Any]:
+    return [None if isinstance(row, RowError) else row[name] for row in rows]

@@ -1,0 +1,72 @@
+"""Decompresses gzip, zstd, bz2 and xz, and refuses any that is cut short or damaged.
+
+The standard library's file objects pass over a damaged later stream as trailing garbage, and so
+lose the rest of the file without a word. This drives the decompressors directly.
+"""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from cuvee.core.errors import damaged_file
+from cuvee.core.units import MIB
+
+_PIECE_SIZE = MIB
+_MAGIC = {
+    "gzip": re.compile(rb"\x1f\x8b"),
+    # pzstd starts with a frame that decoders skip.
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
+    "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
+    "xz": re.compile(rb"\xfd7zXZ\x00"),
+}
+
+
+def compression_of(head: bytes) -> str | None:
+    return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
+
+
+def decompressed(pieces: Iterable[bytes], codec: str, origin: str) -> Iterator[bytes]:
+    """Every stream in the file, in pieces of bounded size."""
+    stream = None
+    for data in pieces:
+        while True:
+            if stream is None:
+                # Zeros may pad the gap between streams, and the end.
+                if not (data := data.lstrip(b"\0")):
+                    break
+                stream = _decompressor(codec)
+            try:
+                piece = stream.decompress(data, _PIECE_SIZE)
+            except Exception as error:
+                raise damaged_file(origin, error) from None
+            if piece:
+                yield piece
+            data = b""
+            if stream.eof:
+                data, stream = stream.unused_data, None
+            elif stream.needs_input and len(piece) < _PIECE_SIZE:
+                break
+    if stream is not None:
+        raise damaged_file(origin, f"its {codec} stream does not end")
+
+
+def _decompressor(codec: str) -> Any:
+    if codec == "gzip":
+        from isal import igzip_lib
+
+        return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
+    if codec == "bz2":
+        import bz2
+
+        return bz2.BZ2Decompressor()
+    if codec == "xz":
+        import lzma
+
+        return lzma.LZMADecompressor(lzma.FORMAT_XZ)
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    # Large corpora are often written with `zstd --long=31`.
+    return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})

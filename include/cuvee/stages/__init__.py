@@ -1,0 +1,1 @@
+"""A module for each stage of a build, and the work of `check`, `lock`, `plan` and `preview`."""

@@ -1,0 +1,69 @@
+"""What `resolve` finds wrong with a blend, or doubtful, before any work is done."""
+
+from pathlib import Path
+
+from cuvee.config.blend_file import BlendFile
+from cuvee.core.errors import BlendError, some_of, suggest
+from cuvee.quality.metrics import COLUMNS
+from cuvee.quality.rules import rules_for
+from cuvee.quality.suite import configured
+from cuvee.spec.blend import Blend, Source
+from cuvee.spec.place import name_from_location
+
+
+def blend_warnings(blend: Blend) -> list[str]:
+    """What a valid blend says that its author may well not mean."""
+    warnings = []
+    for name, output in (("JSONL", blend.outputs.jsonl), ("packed", blend.outputs.packed)):
+        if output and len(blend.sources) > 1 and not blend.target_tokens:
+            warnings.append(f"{name} files carry no weights; set `target_tokens` to meet them")
+    if blend.tokenizer and any(s.repetitions or s.subset for s in blend.sources):
+        warnings.append("`repetitions` and `subset` apply to Energon alone, not to data_blend.txt")
+    for source in blend.sources:
+        if lost := _lost_evaluation_sets(blend, source):
+            warnings.append(
+                f"source `{source.name}` is not decontaminated against {some_of(lost)}, because "
+                "its own `curation` replaces the blend's; list `decontaminate` there too"
+            )
+    return warnings
+
+
+def _lost_evaluation_sets(blend: Blend, source: Source) -> list[str]:
+    own = [step.decontaminate for step in blend.steps_of(source) if step.decontaminate]
+    lost = []
+    for wanted in (step.decontaminate for step in blend.curation if step.decontaminate):
+        fields = {field for one in own if one.location == wanted.location for field in one.field}
+        if not fields.issuperset(wanted.field):
+            lost.append(f"`{wanted.name or name_from_location(wanted)}`")
+    return lost
+
+
+def check_expectations(blend: Blend) -> None:
+    """Fail on a mistyped expectation now, not after hours of work."""
+    if blend.quality.expectations:
+        for rule in rules_for(blend):
+            configured(rule)
+            kwargs, known = rule.expectation.kwargs, COLUMNS[rule.expectation.table]
+            for key in ("column", "column_A", "column_B"):
+                if key in kwargs and (name := str(kwargs[key])) not in known:
+                    message = f"{rule.name} has unknown column `{name}`"
+                    raise BlendError(message, suggest(name, known, "columns"))
+
+
+def require_visible(file: BlendFile, store: str, shared_folders: list[str]) -> None:
+    """The tokenizer and template may be local: workers get their snapshot from the store."""
+    blend = file.blend
+    places = [("the store", store, "set CUVEE_STORE to an `s3://` prefix")]
+    if blend.output_dir:
+        places.append(("`output_dir`", file.locate(blend.output_dir), "remove it or use `s3://`"))
+    places += [
+        (f"source `{source.name}`", file.locate(path), "copy its files to S3")
+        for source in blend.sources
+        for path in source.path
+    ]
+    for subject, location, advice in places:
+        if "://" not in location and not any(map(Path(location).is_relative_to, shared_folders)):
+            raise BlendError(
+                f"{subject} is at {location}, a local path that other workers cannot see",
+                f"{advice}; or, if all workers mount that folder, list it in CUVEE_SHARED_FOLDERS",
+            )

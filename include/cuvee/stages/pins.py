@@ -1,0 +1,147 @@
+"""Pins a blend's inputs, obeying a lock where there is one."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from cuvee.config.blend_file import BlendFile
+from cuvee.config.lock_file import lock_command, read_lock
+from cuvee.core.errors import BlendError, SourceError, TokenizerError, about_source, some_of
+from cuvee.curation.pinning import pin_steps, steps_not_covered
+from cuvee.sources.listing import list_place
+from cuvee.sources.locations.hub.listing import pin_dataset
+from cuvee.sources.names import Listing, splits_among
+from cuvee.spec.blend import Source
+from cuvee.spec.listing import ListedFile, SourceFile, compare_listings, listed, listing_digest
+from cuvee.spec.lock import FORMAT, Lock, SourcePin, TokenizerPin
+from cuvee.spec.recipe import Recipe, recipe_for
+from cuvee.store import Store, keys
+from cuvee.tokens.pinning import pin_tokenizer, tokenizer_folder, tokenizer_location
+from cuvee.tokens.snapshot import has_snapshot
+
+_MOST_FILES_IN_LOCK = 12
+
+
+@dataclass(frozen=True)
+class Pinned:
+    lock: Lock
+    files: list[list[SourceFile]]
+    recipes: list[Recipe]
+    warnings: list[str]
+    licenses: dict[str, str]
+
+
+def pin_blend(
+    store: Store, file: BlendFile, lock: Lock | None, unpinned: Collection[str] = ()
+) -> Pinned:
+    """Sources named in `unpinned`, and whatever the lock does not cover, take the newest data."""
+    tokenizer = _tokenizer(store, file, lock)
+    # One answer a dataset, so that its sources cannot straddle a commit.
+    commit_of = cache(pin_dataset)
+    pins, files, warnings, licenses = [], [], [], {}
+    # Sources at one location share a pin, and so move together.
+    moving = [source.location for source in file.blend.sources if source.name in unpinned]
+    for source in file.blend.sources:
+        pin = lock.pin_for(source.location) if lock and source.location not in moving else None
+        with about_source(source.name):
+            listing = list_place(store, file, source, pin, commit_of)
+        pins.append(_source_pin(source, listing))
+        if pin and pin.listing != pins[-1].listing:
+            raise _changed(store, file, source, pin, listing.files)
+        files.append(listing.files)
+        if stated := source.license or listing.license:
+            licenses[source.name] = stated
+        if listing.skipped:
+            skipped = some_of(listing.skipped)
+            warnings.append(
+                f"source `{source.name}` passes over {skipped}; to read one, name it outright"
+            )
+        if len(splits := splits_among(found.name for found in listing.files)) > 1:
+            warnings.append(f"source `{source.name}` takes all of {some_of(splits)} as one split")
+        if empty := [found.name for found in listing.files if not found.size]:
+            warnings.append(f"source `{source.name}` has empty files: {some_of(empty)}")
+    blend, (step_pins, steps) = file.blend, pin_steps(store, file, lock)
+    recipes = [
+        recipe_for(blend, source, tokenizer.sha256 if tokenizer else "", curation)
+        for source, curation in zip(blend.sources, steps, strict=True)
+    ]
+    lock = Lock(FORMAT, tokenizer, pins, blend.name, step_pins)
+    return Pinned(lock, files, recipes, warnings, licenses)
+
+
+def not_covered(file: BlendFile, lock: Lock) -> list[str]:
+    """What the blend names and the lock does not."""
+    pinned = lock.tokenizer.location if lock.tokenizer else {}
+    missing = [] if pinned == tokenizer_location(file) else ["the tokenizer"]
+    sources, missing = file.blend.sources, missing + steps_not_covered(file.blend, lock)
+    return missing + [f"source `{s.name}`" for s in sources if not lock.pin_for(s.location)]
+
+
+def _tokenizer(store: Store, file: BlendFile, lock: Lock | None) -> TokenizerPin | None:
+    if file.blend.tokenizer is None:
+        return None
+    pin = lock.tokenizer if lock else None
+    if pin is None or pin.location != tokenizer_location(file):
+        return pin_tokenizer(store, file)
+    can_change = tokenizer_folder(file) or file.blend.chat_template
+    if not can_change and has_snapshot(store, pin.sha256):
+        return pin
+    found = pin_tokenizer(store, file, pin.commit)
+    if found.sha256 == pin.sha256:
+        return pin
+    names = " or ".join(filter(None, (file.blend.tokenizer, file.blend.chat_template)))
+    hint = f"restore it, or accept the change with `{lock_command(file.path, 'tokenizer')}`"
+    if found.transformers != pin.transformers:
+        hint = f"install transformers=={pin.transformers}, which made the lock; or {hint}"
+    raise TokenizerError(f"the tokenizer ({names}) is not the one that the lock pins", hint)
+
+
+def _source_pin(source: Source, listing: Listing) -> SourcePin:
+    spelled_out = listing.commit is None and len(listing.files) <= _MOST_FILES_IN_LOCK
+    return SourcePin(
+        name=source.name,
+        location=source.location,
+        commit=listing.commit,
+        listing=listing_digest(listing.files),
+        file_count=len(listing.files),
+        size=sum(found.size for found in listing.files),
+        files=listed(listing.files) if spelled_out else [],
+    )
+
+
+def _changed(
+    store: Store, file: BlendFile, source: Source, pin: SourcePin, files: list[SourceFile]
+) -> SourceError:
+    before = pin.files or store.cached(keys.listing(pin.listing), list[ListedFile])
+    if before:
+        changes = msgspec.structs.asdict(compare_listings(before, listed(files)))
+        detail = "; ".join(f"{some_of(names)} {how}" for how, names in changes.items() if names)
+    else:
+        size = sum(found.size for found in files)
+        detail = (
+            f"{source.hf_dataset or some_of(source.path)} has {len(files):,} files of {size:,} "
+            f"bytes, where {pin.file_count:,} of {pin.size:,} were pinned"
+        )
+    return SourceError(
+        f"source `{source.name}` is not what the lock pins: {detail or 'the order changed'}",
+        f"restore the files, or accept the change with `{lock_command(file.path, source.name)}`",
+    )
+
+
+def required_lock(file: BlendFile, path: Path) -> Lock:
+    lock = read_lock(path)
+    if lock is None:
+        hint = lock_hint(file)
+        if path.name == "config.lock":
+            hint = f"to reproduce a release, copy its blend.lock to that name; otherwise {hint}"
+        raise BlendError(f"{path} does not exist", hint)
+    if missing := not_covered(file, lock):
+        raise BlendError(f"{path} does not cover {some_of(missing)}", lock_hint(file))
+    return lock
+
+
+def lock_hint(file: BlendFile) -> str:
+    return f"run `{lock_command(file.path)}`"

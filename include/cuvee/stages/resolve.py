@@ -1,0 +1,111 @@
+"""resolve: pin every input, and open a run. Nothing after this asks what is newest."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cuvee.config.blend_file import BlendFile, load_blend, with_overrides
+from cuvee.config.lock_file import lock_path, read_lock
+from cuvee.core.errors import BlendError, StoreError, require_utf8, some_of
+from cuvee.core.hashing import digest
+from cuvee.outputs.megatron.data_args import require_nameable
+from cuvee.releases.output_dir import require_replaceable
+from cuvee.releases.pointer import read_latest
+from cuvee.sources.folders import cache_folders
+from cuvee.spec.lock import Lock
+from cuvee.spec.manifest import TokenizerEntry
+from cuvee.spec.requests import Request, Ticket
+from cuvee.stages.blend_checks import blend_warnings, check_expectations, require_visible
+from cuvee.stages.pins import not_covered, pin_blend, required_lock
+from cuvee.store import Store, keys, leases, open_store
+from cuvee.store.runs import Resolved, Run, open_run
+from cuvee.tokens.snapshot import load_snapshot
+
+
+def resolve(request: Request, written: BlendFile | None = None) -> Ticket:
+    """`written` stands in for the file that the request names, for a blend made in memory."""
+    written = written or load_blend(request.blend)
+    file = with_overrides(written, request.target_tokens, request.weights, request.seed)
+    store, run = open_store(file.store_uri(request.store)), uuid.uuid4().hex
+    if request.shared_folders is not None:
+        require_visible(file, store.root, request.shared_folders)
+    if request.publishes:
+        require_utf8(store.root, StoreError)
+    if request.publishes and file.blend.tokenizer:
+        require_nameable(store.root)
+    if request.publishes and file.blend.output_dir:
+        require_utf8(file.locate(file.blend.output_dir), BlendError)
+        require_replaceable(file.locate(file.blend.output_dir))
+    check_expectations(file.blend)
+    try:
+        if request.publishes:
+            store.require_conditional_writes(keys.note(run, "probe"))
+        store.save(
+            keys.note(run, "resolved"), _resolve(store, run, file, request, file is not written)
+        )
+    except BaseException:
+        leases.forget(store, run)
+        raise
+    return Ticket(store.root, run)
+
+
+@contextmanager
+def temporary_run(request: Request, written: BlendFile | None = None) -> Iterator[Run]:
+    """A run whose steps no one will retry, so that its notes can go when it ends."""
+    run = open_run(resolve(request, written))
+    try:
+        yield run
+    finally:
+        leases.forget(run.store, run.id)
+
+
+def _resolve(
+    store: Store, run: str, file: BlendFile, request: Request, experiment: bool
+) -> Resolved:
+    blend = file.blend
+    lock, warnings = _lock_to_obey(file, request)
+    latest_version = read_latest(store, blend.name)[1]
+    # All of them, because a snapshot, a model or a list of media has no name until it is made.
+    is_curated = any(blend.steps_of(source) or source.sample_type for source in blend.sources)
+    leases.claim(store, run, [keys.TOKENIZERS, *[keys.RAW] * is_curated])
+    warnings += blend_warnings(blend)
+    pinned = pin_blend(
+        store, file, lock, [s.name for s in blend.sources] if request.refresh else []
+    )
+    pin, needed = pinned.lock.tokenizer, []
+    for index, (recipe, files) in enumerate(zip(pinned.recipes, pinned.files, strict=True)):
+        store.save(keys.note(run, f"files-{index}"), files)
+        needed += cache_folders(files, recipe)
+    listings = [keys.unit(keys.listing(source.listing)) for source in pinned.lock.sources]
+    leases.claim(store, run, needed + listings)
+    tokenizer, encoding = None, ""
+    if pin and blend.tokenizer:
+        snapshot = load_snapshot(store, pin.sha256)
+        facts = (pin.commit, pin.sha256, snapshot.vocab_size, snapshot.eod_id)
+        tokenizer = TokenizerEntry(blend.tokenizer, *facts)
+        encoding = digest(snapshot.definition)
+    return Resolved(
+        blend=blend.model_dump(mode="json", exclude_defaults=True),
+        config_text=file.text,
+        output_dir=blend.output_dir and file.locate(blend.output_dir),
+        lock=pinned.lock,
+        recipes=pinned.recipes,
+        tokenizer=tokenizer,
+        experiment=experiment or bool(request.label),
+        label=request.label,
+        licenses=pinned.licenses,
+        accept_drift=request.accept_drift,
+        requested_by=request.requested_by,
+        latest_version=latest_version,
+        warnings=warnings + pinned.warnings,
+        encoding=encoding,
+    )
+
+
+def _lock_to_obey(file: BlendFile, request: Request) -> tuple[Lock | None, list[str]]:
+    path = lock_path(file.path)
+    if request.locked and request.refresh:
+        raise BlendError("`--locked` and `--refresh` ask for opposite things", "give only one")
+    lock = required_lock(file, path) if request.locked else read_lock(path)
+    missing = not_covered(file, lock) if lock else []
+    return lock, [f"{path} does not cover {some_of(missing)}; taking the newest"] if missing else []

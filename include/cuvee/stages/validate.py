@@ -1,0 +1,136 @@
+"""validate: read the shards back (mapped), then hold the whole release to its expectations."""
+
+from functools import partial
+
+from cuvee.core.errors import QualityError
+from cuvee.core.jobs import Advance, Job, quietly
+from cuvee.core.threads import read_ahead
+from cuvee.outputs.checks import empty_splits, unaccounted_files
+from cuvee.outputs.megatron.checks import check_written
+from cuvee.outputs.published import Release, find_release
+from cuvee.quality import drift, metrics
+from cuvee.quality.rules import rules_for
+from cuvee.quality.suite import run_rules
+from cuvee.releases.catalog import latest_release
+from cuvee.releases.failures import save_failure
+from cuvee.releases.pointer import read_latest
+from cuvee.selection.shard_plans import SegmentReceipt, receipt_key, segment_jobs
+from cuvee.spec.findings import Check, QualityReport
+from cuvee.spec.manifest import Manifest
+from cuvee.spec.reasons import UNREADABLE
+from cuvee.spec.requests import Ticket
+from cuvee.stages.exports import export_jobs, export_problems
+from cuvee.stages.manifest import describe, rejected_rows, run_facts
+from cuvee.stages.select import Selection
+from cuvee.stages.validated_files import problems_of
+from cuvee.store.leases import claim
+from cuvee.store.runs import Run, open_run
+
+_FINDINGS_SHOWN = 8
+
+
+def validate_structure(ticket: Ticket) -> list[Job]:
+    """Spreads the reading over workers. `validate` collects the verdicts."""
+    return [
+        *segment_jobs(ticket, lambda run, one, advance: segment_problems(run, one.key, advance)),
+        *export_jobs(
+            ticket, lambda run, one, advance: export_problems(run, one.receipt_key, advance)
+        ),
+    ]
+
+
+def segment_problems(run: Run, segment: str, advance: Advance = quietly) -> list[str]:
+    def check(receipt: SegmentReceipt) -> list[str]:
+        written = (receipt.ledger, receipt.shards, run.resolved.tokenizer)
+        return check_written(run.store, *written, advance, receipt.witnesses)
+
+    return problems_of(run.store, receipt_key(segment), SegmentReceipt, check)
+
+
+def validate(ticket: Ticket) -> Ticket:
+    run = open_run(ticket)
+    selection = run.load("selection", Selection)
+    manifest = describe(run, selection)
+    segments = dict.fromkeys(key for source in selection.sources for key in source.segments)
+    found = read_ahead(partial(segment_problems, run), segments, threads=4)
+    exported = read_ahead(partial(export_problems, run), dict(selection.exports), threads=4)
+    problems = [problem for problems in (*found, *exported) for problem in problems]
+    problems += unaccounted_files(manifest)
+    structure = Check("structure", "error", not problems, problems)
+
+    claim(run.store, run.id, [Release(run.store, manifest).unit])
+    published = find_release(run.store, manifest.blend, manifest.release)
+    if published and not problems:
+        _require_same_files(run, selection, published.manifest, manifest)
+        # The same id means the same metrics and the same rules.
+        report = published.quality()
+    else:
+        tables = metrics.tables(manifest, run.blend.quality)
+        checks = [structure, *run_rules(rules_for(run.blend), tables)]
+        if run.blend.outputs.energon:
+            empty = empty_splits(manifest)
+            checks.append(Check("splits", "error", not empty, empty))
+        lengths = metrics.length_table(manifest, [source.lengths for source in selection.sources])
+        report = QualityReport(checks, tables | {"lengths": lengths})
+    report = _with_drift(run, manifest, report)
+    if report.findings("error"):
+        raise _refusal(run, manifest, selection, report)
+    run.save("manifest", manifest)
+    run.save("quality", report)
+    return run.ticket
+
+
+def _with_drift(run: Run, manifest: Manifest, report: QualityReport) -> QualityReport:
+    """Drift depends on what is the latest now, so a stored report's verdict on it is dropped."""
+    checks = [check for check in report.checks if not check.name.startswith(drift.PREFIX)]
+    tables = {name: rows for name, rows in report.metrics.items() if name != "drift"}
+    latest, _ = read_latest(run.store, manifest.blend)
+    would_move = latest and manifest.release not in (latest.release, *latest.rolled_back_from)
+    previous = latest_release(run.store, manifest.blend) if would_move else None
+    if latest and previous and drift.same_blend(previous.manifest, manifest, latest.locations):
+        tables["drift"] = drift.drift_table(previous.manifest, manifest)
+        rules = drift.drift_rules(run.blend.quality, run.resolved.accept_drift)
+        checks += run_rules(rules, {"sources": tables["drift"]})
+    return QualityReport(checks, tables)
+
+
+def _require_same_files(
+    run: Run, selection: Selection, published: Manifest, built: Manifest
+) -> None:
+    differing = [
+        f"source `{after.name}`"
+        for before, after in zip(published.sources, built.sources, strict=True)
+        if (before.shards, before.ledgers) != (after.shards, after.ledgers)
+    ]
+    if differing or published.files != built.files:
+        # Or they would go on vouching for these bytes, and no build could put the right ones back.
+        receipts = [receipt_key(key) for source in selection.sources for key in source.segments]
+        for key in (*receipts, *dict(selection.exports)):
+            run.store.delete(key)
+        raise QualityError(
+            f"{next(iter(differing), 'an output')} was rebuilt with other bytes than "
+            f"release {published.release} recorded for the same inputs",
+            "build with the library versions in that release's run.json, or into another store",
+        )
+
+
+def _refusal(
+    run: Run, manifest: Manifest, selection: Selection, report: QualityReport
+) -> QualityError:
+    rejected = rejected_rows(run, selection)
+    key = save_failure(run.store, manifest, report, rejected, run_facts(run, selection))
+    findings = report.findings("error")
+    if rest := findings[_FINDINGS_SHOWN:]:
+        findings[_FINDINGS_SHOWN:] = [f"and {len(rest):,} more"]
+    for row in report.metrics["sources"]:
+        if row["bad_rows"] > row["bad_rows_allowed"]:
+            first = next(one for one in rejected[row["source"]] if one.reason in UNREADABLE)
+            example = f"{first.place}: {first.reason} {first.detail}".strip()
+            findings.append(f"the first unreadable row of source `{row['source']}` is {example}")
+    advice = "correct the data or the blend's `quality`"
+    if any(not c.passed and c.name.startswith(drift.PREFIX) for c in report.checks):
+        advice = "if the change is expected, run again with `--accept-drift` or its form field"
+    return QualityError(
+        "\n  ".join(["the release failed its checks, and nothing was published:", *findings]),
+        f"the full report is {run.store.uri(key)}; {advice}",
+    )

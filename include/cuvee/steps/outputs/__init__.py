@@ -1,1 +1,0 @@
-"""The outputs beside the Megatron shards, which `select` plans and `assemble` writes."""

@@ -1,0 +1,99 @@
+"""One build's notes in the store, which is how its steps talk to each other."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from cuvee.spec.blend import Blend
+from cuvee.spec.listing import SourceFile
+from cuvee.spec.lock import Lock
+from cuvee.spec.manifest import TokenizerEntry, token_dtype
+from cuvee.spec.recipe import Recipe
+from cuvee.spec.requests import Ticket
+from cuvee.store import Store, keys, open_store
+
+if TYPE_CHECKING:
+    import numpy as np
+
+T = TypeVar("T")
+
+
+class Resolved(Struct, frozen=True):
+    blend: dict[str, Any]
+    config_text: str
+    output_dir: str | None
+    lock: Lock
+    recipes: list[Recipe]
+    tokenizer: TokenizerEntry | None
+    experiment: bool
+    label: str
+    licenses: dict[str, str]
+    accept_drift: bool
+    requested_by: str
+    latest_version: str | None
+    """The pointer when the run began. If it has moved since, this run leaves it alone."""
+    warnings: list[str]
+    encoding: str = ""
+    """A digest of how the tokenizer turns text into ids, whatever its chat template."""
+
+
+@dataclass(frozen=True)
+class Run:
+    ticket: Ticket
+    store: Store
+    resolved: Resolved
+    blend: Blend
+
+    @property
+    def id(self) -> str:
+        return self.ticket.run
+
+    @property
+    def token_dtype(self) -> "np.dtype[Any]":
+        """The type of the ids in this run's tokens and shards."""
+        import numpy as np
+
+        tokenizer = self.resolved.tokenizer
+        return np.dtype(token_dtype(tokenizer.vocab_size if tokenizer else 0))
+
+    def recipe(self, source: int) -> Recipe:
+        return self.resolved.recipes[source]
+
+    def files(self, source: int) -> list[SourceFile]:
+        return self.load(f"files-{source}", list[SourceFile])
+
+    def subject(self, source: int, file: SourceFile) -> str:
+        return f"source `{self.blend.sources[source].name}`, {file.name}"
+
+    def ticket_for(self, source: int = 0, batch: int = 0) -> Ticket:
+        return msgspec.structs.replace(self.ticket, source=source, batch=batch)
+
+    def save(self, note: str, value: object) -> None:
+        self.store.save(keys.note(self.id, note), value)
+
+    def load(self, note: str, kind: type[T]) -> T:
+        return self.store.load(keys.note(self.id, note), kind)
+
+
+def open_run(ticket: Ticket) -> Run:
+    return _open_run(ticket.store, ticket.run)
+
+
+@lru_cache(maxsize=4)
+def _open_run(root: str, run: str) -> Run:
+    store = open_store(root)
+    resolved = store.load(keys.note(run, "resolved"), Resolved)
+    return Run(Ticket(root, run), store, resolved, Blend.model_validate(resolved.blend))
+
+
+def in_batches(items: list[T], sizes: list[int], count: int) -> list[list[T]]:
+    """Deal items into `count` batches of like size, keeping neighbours together."""
+    batches: list[list[T]] = [[] for _ in range(count)]
+    total, before = sum(sizes) + len(sizes), 0
+    for item, size in zip(items, sizes, strict=True):
+        batches[before * count // total].append(item)
+        before += size + 1
+    return batches

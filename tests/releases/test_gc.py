@@ -1,0 +1,110 @@
+import os
+import threading
+import time
+
+import pytest
+
+from cuvee.core.errors import QualityError
+from cuvee.releases.gc import collect
+from cuvee.runners import local
+from cuvee.spec.requests import Request
+from cuvee.stages.resolve import resolve
+from cuvee.store import leases, open_store
+from tests.support.data import jsonl, text_rows
+
+
+def files(project):
+    return {path for path in project.store.rglob("*") if path.is_file()}
+
+
+def age(paths, seconds):
+    for path in paths:
+        os.utime(path, (time.time() - seconds,) * 2)
+
+
+def test_releases_go_only_with_keep_and_never_the_latest(project, cuvee):
+    ids = [project.build_file(text_rows(200 + n)).result.release for n in range(4)]
+    cuvee("promote", f"mix@{ids[0]}")
+    foreign = [
+        project.write(f"store/{name}", "x") for name in ("raw/org--name/a.jsonl", "shards/mine.bin")
+    ]
+    before = files(project)
+    assert cuvee("gc", "--delete", "--json")["files"] == {}
+    assert "add --delete" in cuvee("gc", "--keep", 1)
+    assert files(project) == before
+    done = cuvee("gc", "--keep", 1, "--delete", "--json")
+    assert done["releases"] == [f"mix@{ids[2]}", f"mix@{ids[1]}"]
+    assert (done["files"]["shards"], sum(done["files"].values())) == (
+        4,
+        len(before - files(project)),
+    )
+    assert [entry["release"] for entry in cuvee("releases", "--json")] == [ids[3], ids[0]]
+    assert all(cuvee("verify", f"mix@{release}", "--json")["ok"] for release in (ids[0], ids[3]))
+    assert all(path.exists() for path in foreign)
+    assert project.build().result.parts.built == 0
+
+
+def test_what_another_blend_shares_is_kept(project, cuvee):
+    project.build_file(text_rows(200), blend={"name": "other"})
+    project.build_file(text_rows(200))
+    project.build_file(text_rows(201))
+    assert len(cuvee("gc", "--keep", 0, "--delete", "--json")["releases"]) == 1
+    assert cuvee("verify", "other", "--json")["ok"]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "plan",
+        "download",
+        "process",
+        "select",
+        "assemble",
+        "validate_structure",
+        "validate",
+        "publish",
+    ],
+)
+def test_a_running_build_loses_nothing(project, cuvee, monkeypatch, step):
+    """Its parts and shards exist already, and belong only to a release that is being removed."""
+    old = project.build_file(text_rows(200))
+    project.build_file(text_rows(201))
+    project.write("data.jsonl", text_rows(200))
+    project.write("new.jsonl", text_rows(9))
+    project.blend("data.jsonl", "new.jsonl")
+    original, collections = getattr(local, step), []
+
+    def after_a_collection(*arguments):
+        collections.append(collect(old.store, keep=0, delete=True))
+        return original(*arguments)
+
+    monkeypatch.setattr(local, step, after_a_collection)
+    built = project.build()
+    assert (collections[0].releases, collections[0].running_builds) == (
+        [f"mix@{old.result.release}"],
+        1,
+    )
+    assert (built.result.parts.built, built.result.parts.reused) == (1, 1)
+    assert cuvee("verify", "mix", "--json")["ok"]
+
+
+def test_a_dead_builds_claims_expire(project):
+    with pytest.raises(QualityError):
+        project.build_file(jsonl(text_rows(5)) + b"{\n" * 99)
+    store = open_store(resolve(Request(blend=str(project.path), store=str(project.store))).store)
+    assert set(collect(store, delete=True).files) == {"shards", "ledgers"}
+    age(files(project), leases.RUN_SECONDS + 60)
+    assert set(collect(store, delete=True).files) == {"runs", "parts", "tokenizers"}
+
+
+def test_a_build_waits_for_a_collection_unless_that_is_dead(project):
+    marker = project.write(f"store/gc/{'0' * 32}.json", "{}")
+    waiting = threading.Thread(
+        target=leases.claim, args=(open_store(str(project.store)), "run", [])
+    )
+    waiting.start()
+    waiting.join(1)
+    assert waiting.is_alive()
+    age([marker], leases.COLLECTION_SECONDS + 60)
+    waiting.join(60)
+    assert not waiting.is_alive()
