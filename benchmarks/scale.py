@@ -14,8 +14,8 @@ import xxhash
 from benchmarks.measure import measure, show
 from benchmarks.tools import TEXT, TOKENIZER
 from cuvee.parts import ledger, metadata
-from cuvee.runners.subprocesses import Order, Outcome
-from cuvee.selection.shard_plans import Segment
+from cuvee.runners.subprocesses import Outcome, StageRequest
+from cuvee.selection.shard_plans import ShardPlan
 from cuvee.sources import cuts
 from cuvee.spec.requests import Request
 from cuvee.stages.resolve import resolve
@@ -62,7 +62,7 @@ def simulate_ledgers(run: Run) -> None:
                 writer.add(rows.slice(start, 10_000))
         run.store.put(f"{metadata.part_key(part, recipe)}.parquet", file.getbuffer())
         checksum = xxhash.xxh3_128_hexdigest(file.getbuffer())
-        receipt = metadata.PartReceipt(
+        receipt = metadata.PartMetadata(
             "", count, count, int(tokens.sum()), [], checksum, None, 0, []
         )
         metadata.save_receipt(run.store, part, recipe, receipt)
@@ -70,13 +70,16 @@ def simulate_ledgers(run: Run) -> None:
 
 def as_a_task(run: Run, step: str, case: str, scratch: Path) -> tuple[object, ...]:
     """Runs a step as the DAG does, and describes the mapped tasks that would follow it."""
-    order, target = Order(step, msgspec.to_builtins(run.ticket)), scratch / "outcome.json"
+    request, target = (
+        StageRequest(step, msgspec.to_builtins(run.task_ref)),
+        scratch / "outcome.json",
+    )
     command = [sys.executable, "-m", "cuvee.runners.task", target]
-    cost = measure(command, scratch / "log", msgspec.json.encode(order))
+    cost = measure(command, scratch / "log", msgspec.json.encode(request))
     outcome = msgspec.json.decode(target.read_bytes(), type=Outcome)
     if outcome.failure:
         raise SystemExit(outcome.failure.message)
-    note, kind = ("process-0", list[cuts.Part]) if step == "plan" else ("segments", list[Segment])
+    note, kind = ("process-0", list[cuts.Part]) if step == "plan" else ("shards", list[ShardPlan])
     batches = (run.load(f"{note}-{n}", kind) for n in range(len(outcome.result)))
     sizes = [sum(item.size for item in batch) for batch in batches]
     return (

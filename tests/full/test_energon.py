@@ -75,7 +75,7 @@ def every_kind(tmp_path_factory, real_data):
     project.write("sounds.parquet", parquet([{"audio": sound(1, f), "caption": f} for f in forms]))
     project.write("web.jsonl", text_rows(3))
     project.write("chat.jsonl", chat_rows(3))
-    about = {"video": "mp4", "context": "txt", "answers": "json"}
+    error_context = {"video": "mp4", "context": "txt", "answers": "json"}
     return build(
         project,
         {"name": "CaptioningSample", "path": str(real_data / "images"), **CAPTIONS},
@@ -84,7 +84,7 @@ def every_kind(tmp_path_factory, real_data):
             for kind, path, fields in (
                 ("ImageSample", "vqa.parquet", {}),
                 ("VQASample", "vqa.parquet", {"answers": "answers"}),
-                ("VidQASample", "clips.tar", about),
+                ("VidQASample", "clips.tar", error_context),
                 ("VideoSample", "clips.tar", {"video": "mp4"}),
                 ("AudioSample", "sounds.parquet", {}),
                 ("TextSample", "web.jsonl", {}),

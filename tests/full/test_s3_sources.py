@@ -31,9 +31,9 @@ def test_an_object_replaced_during_a_build_is_refused(project, s3, bucket, monke
     project.blend(f"{s3}/raw/a.jsonl")
     process = local.process
 
-    def replaced_first(ticket):
+    def replaced_first(task_ref):
         bucket.put("raw/a.jsonl", jsonl(ROWS[:300]).replace(b"river", b"rover"))
-        return process(ticket)
+        return process(task_ref)
 
     monkeypatch.setattr(local, "process", replaced_first)
     with pytest.raises(SourceError, match=r"a\.jsonl was changed or deleted during the build"):

@@ -100,7 +100,7 @@ def test_a_curriculum_spans_sources_and_shards(project):
 
 def test_a_pile_sorts_stably_across_its_runs(monkeypatch):
     monkeypatch.setattr(curriculum, "RUN_SIZE", 50_000)
-    rng, pile = random.Random(0), curriculum.Pile()
+    rng, pile = random.Random(0), curriculum.ExternalSorter()
     items = [(rng.randrange(20), rng.randbytes(rng.choice([0, 9, 40_000]))) for _ in range(300)]
     for item in items:
         pile.add(*item)

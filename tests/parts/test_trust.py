@@ -123,11 +123,11 @@ def test_a_run_that_hears_of_it_too_late_publishes_nothing(
     project.blend("web/0.jsonl")
     validate = local.validate
 
-    def caught_by_a_preview(ticket):
+    def caught_by_a_preview(task_ref):
         with temporary_run(Request(blend=str(other), store=str(project.store))) as run:
             (preview,) = preview_sources(run, [0], 1)
         assert "the caught harbour" in preview.documents[0].text
-        return validate(ticket)
+        return validate(task_ref)
 
     monkeypatch.setattr(local, "validate", caught_by_a_preview)
     with pytest.raises(TokenizerError, match="after this run had selected its rows"):

@@ -169,8 +169,10 @@ def test_wrong_ids_are_caught(project, monkeypatch, wrong, problem):
 
 
 def test_a_lost_row_is_caught(project, monkeypatch):
-    add = select.Segmenter.add
-    monkeypatch.setattr(select.Segmenter, "add", lambda self, p, tokens: add(self, p, tokens[:-1]))
+    add = select.ShardPlanner.add
+    monkeypatch.setattr(
+        select.ShardPlanner, "add", lambda self, p, tokens: add(self, p, tokens[:-1])
+    )
     with pytest.raises(QualityError, match="300 rows read, but 299 accounted for"):
         project.build_file(ROWS)
 

@@ -100,7 +100,7 @@ def test_a_dead_builds_claims_expire(project):
 def test_a_build_waits_for_a_collection_unless_that_is_dead(project):
     marker = project.write(f"store/gc/{'0' * 32}.json", "{}")
     waiting = threading.Thread(
-        target=leases.claim, args=(open_store(str(project.store)), "run", [])
+        target=leases.lease, args=(open_store(str(project.store)), "run", [])
     )
     waiting.start()
     waiting.join(1)

@@ -4,7 +4,7 @@ from msgspec import to_builtins
 from cuvee.config.blend_file import load_blend
 from cuvee.core.errors import BlendError
 from cuvee.runners.pool import available_cpus
-from cuvee.runners.subprocesses import Order, carry_out
+from cuvee.runners.subprocesses import StageRequest, run_in_subprocess
 from cuvee.spec.requests import Request
 from cuvee.stages.plan import plan
 from cuvee.stages.resolve import resolve
@@ -56,6 +56,6 @@ def test_a_task_uses_the_cpus_that_it_was_given(project, cpus, variable, most):
         resolve(Request(blend=str(project.blend("data.jsonl")), store=str(project.store)))
     )
     lines = []
-    order = Order("download", to_builtins(batch), "data", cpus)
-    assert carry_out(order, {"CUVEE_WORKERS": variable}, lines.append).failure is None
+    order = StageRequest("download", to_builtins(batch), "data", cpus)
+    assert run_in_subprocess(order, {"CUVEE_WORKERS": variable}, lines.append).failure is None
     assert lines[0].startswith(f"using {min(most, available_cpus())} process")

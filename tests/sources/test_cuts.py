@@ -21,8 +21,8 @@ def file(name, size):
 
 
 def sampled(files, seed=0):
-    grains = [cuts.grain_by_size(f, whole=f.name.endswith(".gz")) for f in files]
-    return cuts.parts_in_sampled_order(files, grains, seed, files_at_once=8)
+    split_infos = [cuts.split_info_by_size(f, whole=f.name.endswith(".gz")) for f in files]
+    return cuts.parts_in_sampled_order(files, split_infos, seed, files_at_once=8)
 
 
 @settings(max_examples=400)
@@ -45,7 +45,7 @@ def test_any_cuts_give_every_line_once(sizes, ends_open, places, longest, read_s
     jsonl.BATCH_SIZE, jsonl._FIRST_OVERRUN = read_size, 2
     try:
         for start, end in pairwise(sorted({0, len(data)} | {p for p in places if p < len(data)})):
-            for offset, run in jsonl.line_runs(Bytes(data), start, end, longest):
+            for offset, run in jsonl.line_chunks(Bytes(data), start, end, longest):
                 for line in [None] if run is None else run.split(b"\n"):
                     found.append((offset, None if line is None or len(line) > longest else line))
                     offset += len(line or b"") + 1

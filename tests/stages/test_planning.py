@@ -25,7 +25,7 @@ def _many_batches(monkeypatch):
 def download_jobs(project):
     """How many jobs each `download` task would have."""
     with temporary_run(Request(blend=str(project.path), store=str(project.store))) as run:
-        batches = plan.plan(run.ticket_for(0))
+        batches = plan.plan(run.task_ref_for(0))
         assert len(batches) > 5
         return [len(download(batch)) for batch in batches if batch.has_downloads]
 

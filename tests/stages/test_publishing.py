@@ -52,10 +52,10 @@ def test_a_build_that_loses_the_swap_succeeds_and_says_so(project, monkeypatch):
     project.blend("data.jsonl")
     publish, overtaking = local.publish, []
 
-    def overtaken(ticket):
+    def overtaken(task_ref):
         monkeypatch.setattr(local, "publish", publish)
         overtaking.append(project.build_file(text_rows(30)))
-        return publish(ticket)
+        return publish(task_ref)
 
     monkeypatch.setattr(local, "publish", overtaken)
     slow = project.build()

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from cuvee.config.blend_file import check_schedule, load_blend
 from cuvee.config.lock_file import lock_path, read_lock
-from cuvee.core.errors import about_source
+from cuvee.core.errors import source_context
 from cuvee.curation.pinning import check_steps
 from cuvee.sources.paths import require_local_paths
 from cuvee.stages.blend_checks import blend_warnings, check_expectations
@@ -39,7 +39,7 @@ def check_blend(path: Path) -> Checked:
     if find_spec("croniter"):
         check_schedule(file)
     for source in blend.sources:
-        with about_source(source.name):
+        with source_context(source.name):
             locations = map(file.locate, source.path)
             require_local_paths(locations, file.store_uri(), bool(source.sample_type))
     sources = [

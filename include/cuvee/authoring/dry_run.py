@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from cuvee.authoring.preview import first_rows
-from cuvee.core.errors import some_of
+from cuvee.core.errors import abbreviate
 from cuvee.core.threads import read_ahead
 from cuvee.outputs.published import Release
 from cuvee.parts.metadata import is_capped
@@ -17,9 +17,9 @@ from cuvee.sources.cuts import content_size
 from cuvee.sources.locations.hub.download import downloaded, on_hub
 from cuvee.spec.blend import Blend
 from cuvee.spec.listing import compare_listings, listed
-from cuvee.spec.mixture import Ingredient, Mixture
+from cuvee.spec.mixture import Mixture, SourceAmounts
 from cuvee.stages.download import fetch_size
-from cuvee.stages.plan import Fetch, Rate, Schedule, distinct_parts, fetches_for, schedule
+from cuvee.stages.plan import Download, Schedule, Yield, distinct_parts, fetches_for, schedule
 from cuvee.store.runs import Run
 
 
@@ -64,19 +64,19 @@ def forecast(run: Run) -> list[Forecast]:
     return forecasts
 
 
-def _guess(run: Run, source: int) -> Callable[[], Rate]:
-    def from_first_rows() -> Rate:
+def _guess(run: Run, source: int) -> Callable[[], Yield]:
+    def from_first_rows() -> Yield:
         size = rows = tokens = 0.0
         for file, batch, _, curated in first_rows(run, source):
             size += batch.share * content_size(file)
             rows, tokens = rows + len(batch), tokens + len(curated.documents.ids)
         holdout = run.blend.holdout
-        return Rate(size, rows, tokens * (1 - holdout.valid - holdout.test))
+        return Yield(size, rows, tokens * (1 - holdout.valid - holdout.test))
 
     return cache(from_first_rows)
 
 
-def _expected(run: Run, source: int, walk: Schedule) -> Ingredient:
+def _expected(run: Run, source: int, walk: Schedule) -> SourceAmounts:
     """Every row that is read counts as a sample, because a rate does not say which are kept."""
     spec, budget = run.blend.sources[source], run.blend.budgets[source]
     found, holdout = walk.known + walk.expected, run.blend.holdout
@@ -84,10 +84,10 @@ def _expected(run: Run, source: int, walk: Schedule) -> Ingredient:
     taken = min([1, *(cap / amount for cap, amount in caps if cap and amount)])
     tokens = round(found.tokens * taken) if run.recipe(source).is_tokenized else None
     samples = round(found.rows * taken * (1 - holdout.valid - holdout.test))
-    return Ingredient(spec.weight, budget, tokens, samples, spec.blending)
+    return SourceAmounts(spec.weight, budget, tokens, samples, spec.blending)
 
 
-def _to_fetch(run: Run, fetch: Fetch) -> int:
+def _to_fetch(run: Run, fetch: Download) -> int:
     is_here = (
         downloaded(run.store, fetch.file) if on_hub(fetch.file) else "://" not in fetch.file.uri
     )
@@ -117,7 +117,7 @@ def _why_not_cached(run: Run, index: int, previous: Release | None) -> list[str]
     ]
     files = compare_listings(previous.listing(old), listed(run.files(index)))
     reasons += [
-        f"{some_of(names)} {how}"
+        f"{abbreviate(names)} {how}"
         for how, names in (("added", files.added), ("changed", files.changed))
         if names
     ]

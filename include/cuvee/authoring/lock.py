@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cuvee.config.blend_file import BlendFile
 from cuvee.config.lock_file import lock_path, lock_text, read_lock
-from cuvee.core.errors import BlendError, some_of, suggest
+from cuvee.core.errors import BlendError, abbreviate, suggest
 from cuvee.spec.listing import listed
 from cuvee.spec.lock import Lock
 from cuvee.stages.pins import lock_hint, pin_blend, required_lock
@@ -57,7 +57,7 @@ def check_lock(store: Store, file: BlendFile) -> Locked:
     locations = [source.location for source in file.blend.sources]
     if unused := [f"`{pin.name}`" for pin in lock.sources if pin.location not in locations]:
         raise BlendError(
-            f"{path} pins {some_of(unused)}, which the blend no longer has", lock_hint(file)
+            f"{path} pins {abbreviate(unused)}, which the blend no longer has", lock_hint(file)
         )
     return Locked(str(path), [], lock, pin_blend(store, file, lock).warnings)
 

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from msgspec import Struct
 
-from cuvee.core.errors import about_source
+from cuvee.core.errors import source_context
 from cuvee.curation.pipeline import Curated, curate
 from cuvee.parts import ledger
 from cuvee.parts.build import audited, example_of, tokenizer_of
@@ -50,7 +50,7 @@ def first_rows(run: Run, source: int) -> Iterator[tuple[SourceFile, RowBatch, in
     """The start of a few files from across a source, each batch with the lines before it."""
     recipe, files = run.recipe(source), [file for file in run.files(source) if file.size]
     tokenizer = tokenizer_of(run)
-    with about_source(run.blend.sources[source].name):
+    with source_context(run.blend.sources[source].name):
         for file in files[:: max(-(-len(files) // _FILES_READ), 1)]:
             lines = 0
             for batch in peek(run.store, file, read_options(recipe)):

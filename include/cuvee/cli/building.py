@@ -117,7 +117,7 @@ def up(
     from contextlib import suppress
 
     from cuvee.config.blend_file import absolute
-    from cuvee.core.errors import some_of
+    from cuvee.core.errors import abbreviate
     from cuvee.runners.airflow.discovery import find_blends
     from cuvee.runners.airflow.embedded import USER, embedded_airflow, require_airflow
 
@@ -129,7 +129,7 @@ def up(
     if not blends.exists():
         raise found.errors[0]
     warn(error.message for error in found.errors)
-    names = some_of([file.blend.name for file in found.blends] or ["no blend"])
+    names = abbreviate([file.blend.name for file in found.blends] or ["no blend"])
     note(f"starting Airflow with {names}, from {blends.absolute()}")
     with (
         suppress(KeyboardInterrupt),

@@ -82,7 +82,7 @@ def diff(
     before: Reference, after: Reference, store: StoreUri = None, as_json: AsJson = False
 ) -> None:
     """Compare two releases."""
-    from cuvee.core.errors import some_of
+    from cuvee.core.errors import abbreviate
     from cuvee.releases.diff import Change
     from cuvee.releases.diff import diff as diff_releases
 
@@ -101,7 +101,7 @@ def diff(
         say_changes(source.changes)
         for how in ("added", "removed", "changed"):
             if names := getattr(source.files, how):
-                say(f"  files {how}: {some_of(names, 10)}")
+                say(f"  files {how}: {abbreviate(names, 10)}")
 
 
 def verify(

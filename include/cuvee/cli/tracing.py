@@ -40,7 +40,7 @@ def trace(
     as_json: AsJson = False,
 ) -> None:
     """Find a document's source row, or the releases that hold it."""
-    from cuvee.core.errors import StoreError, some_of
+    from cuvee.core.errors import StoreError, abbreviate
     from cuvee.releases import finding
     from cuvee.releases.history import releases_of
 
@@ -66,7 +66,7 @@ def trace(
     (say_json if as_json else _say_found)(found)
     if line and found.unsure:
         hint = f"search by `--offset`; in plain JSONL, `head -n {line - 1} FILE | wc -c` gives it"
-        raise StoreError(f"cannot tell whether that line is in {some_of(found.unsure)}", hint)
+        raise StoreError(f"cannot tell whether that line is in {abbreviate(found.unsure)}", hint)
 
 
 def _forward(

@@ -3,17 +3,17 @@
 from bisect import bisect_left
 from collections.abc import Callable
 
-from cuvee.selection.shard_plans import Segment
-from cuvee.selection.source_stats import Tally
+from cuvee.selection.shard_plans import ShardPlan
+from cuvee.selection.source_stats import SourceStats
 
 # One input's selection, a tally and a segment for each key.
-Chosen = list[tuple[Tally, Segment]]
+Chosen = list[tuple[SourceStats, ShardPlan]]
 # Selects from an input, up to a number of tokens (of each key) and a number of rows.
 Choose = Callable[[int, int | None, int | None], Chosen]
 
 
 def tokens_in(chosen: Chosen) -> int:
-    return sum(tally.tokens for tally, _ in chosen)
+    return sum(stats.tokens for stats, _ in chosen)
 
 
 def share_budget(
@@ -44,7 +44,7 @@ def _up_to(budget: int, item: int, keys: int, choose: Choose) -> Chosen:
     if keys == 1:
         return choose(item, budget, None)
     # Keys must stop at the same row. Where each has its even share, together they have enough.
-    enough = max(tally.read for tally, _ in choose(item, -(-budget // keys), None))
+    enough = max(stats.read for stats, _ in choose(item, -(-budget // keys), None))
     rows = range(1, enough + 1)
     fewest = bisect_left(rows, budget, key=lambda count: tokens_in(choose(item, None, count)))
     return choose(item, None, max(min(fewest + 1, enough), 1))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cuvee.core.errors import BlendError, SourceError, some_of
+from cuvee.core.errors import BlendError, SourceError, abbreviate
 from cuvee.terminal.program import run_program
 
 __all__ = ["megatron_preprocess_data"]
@@ -75,8 +75,10 @@ def megatron_preprocess_data(
     }
     folder, keys = Path(output_dir), list(dict.fromkeys(_listed(json_keys)))
     with scratch_store(folder) as cache, progress_display() as watch:
-        batch = outputs.Batch(inputs, keys, folder, settings, options, max_tokens, workers, cache)
-        written = outputs.tokenize(batch, watch)
+        request = outputs.TokenizeRequest(
+            inputs, keys, folder, settings, options, max_tokens, workers, cache
+        )
+        written = outputs.tokenize(request, watch)
     prefixes = outputs.report(written, folder)
     print(f"\n>>> Total number of tokens: {sum(output.tokens for output in written):,}")
     # Scripts find the prefixes by these words, the tabs and the last line.
@@ -100,7 +102,7 @@ def _files_in(folder: Path) -> list[str]:
     except SourceError as error:
         raise ArgumentError(error.message, error.hint) from None
     if others:
-        log.warning("passing over %s in %s", some_of(others), folder)
+        log.warning("passing over %s in %s", abbreviate(others), folder)
     return [str(folder / name) for name in data]
 
 

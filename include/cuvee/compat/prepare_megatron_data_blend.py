@@ -44,7 +44,7 @@ def prepare_megatron_data_blend(config_path: str | Path) -> list[tuple[float, st
         for index, (source, budget) in enumerate(zip(blend.sources, blend.budgets, strict=True)):
             label = source.hf_dataset.replace("/", "--") if source.hf_dataset else slug(source.name)
             folder, inputs = output_dir / f"{index:02d}_{label}", _inputs(file, source)
-            batch = outputs.Batch(
+            request = outputs.TokenizeRequest(
                 inputs,
                 [source.content_field],
                 folder,
@@ -55,7 +55,7 @@ def prepare_megatron_data_blend(config_path: str | Path) -> list[tuple[float, st
                 cache,
             )
             with progress_display() as watch:
-                written = outputs.tokenize(batch, watch)
+                written = outputs.tokenize(request, watch)
             sizes = [output.tokens for output in written]
             for size, prefix in zip(sizes, outputs.report(written, folder), strict=True):
                 weighted.append((source.weight * size / sum(sizes), prefix))

@@ -5,11 +5,11 @@ import logging
 from msgspec import Struct
 
 from cuvee.core.hashing import digest
-from cuvee.core.jobs import Advance
+from cuvee.core.jobs import ProgressCallback
 from cuvee.outputs.megatron.writer import write_pair
 from cuvee.parts.trust import distrusted_versions
-from cuvee.selection.shard_plans import Segment
-from cuvee.selection.source_stats import Tally
+from cuvee.selection.shard_plans import ShardPlan
+from cuvee.selection.source_stats import SourceStats
 from cuvee.spec.findings import Rejected
 from cuvee.spec.manifest import Rows
 from cuvee.store.base import readable_json
@@ -19,7 +19,7 @@ from cuvee.store.runs import Run
 log = logging.getLogger(__name__)
 
 
-class Output(Struct, frozen=True):
+class WrittenPair(Struct, frozen=True):
     """What was written, and from what."""
 
     made_from: str
@@ -34,33 +34,38 @@ class Output(Struct, frozen=True):
 
 
 def write_output(
-    run: Run, segment: Segment, tally: Tally, target: LocalStore, name: str, advance: Advance
+    run: Run,
+    shard_plan: ShardPlan,
+    stats: SourceStats,
+    target: LocalStore,
+    name: str,
+    advance: ProgressCallback,
 ) -> None:
     if target.stat(f"{name}.bin"):
         log.info("replacing %s", target.uri(name))
-    checksum = write_pair(run, segment, target, name, advance)
-    commit = run.resolved.lock.sources[segment.source].commit
-    made_from = _made_from(run, segment.source)
-    output = Output(
+    checksum = write_pair(run, shard_plan, target, name, advance)
+    commit = run.resolved.lock.sources[shard_plan.source].commit
+    made_from = _made_from(run, shard_plan.source)
+    output = WrittenPair(
         made_from,
         name,
-        tally.documents,
-        tally.tokens,
+        stats.documents,
+        stats.tokens,
         checksum,
         _stamps(target, name),
         commit,
-        tally.rows,
-        tally.rejected,
+        stats.rows,
+        stats.rejected,
     )
     target.put(_record_key(name), readable_json(output))
 
 
-def read_output(target: LocalStore, name: str) -> Output:
-    return target.load(_record_key(name), Output)
+def read_output(target: LocalStore, name: str) -> WrittenPair:
+    return target.load(_record_key(name), WrittenPair)
 
 
-def unchanged_output(run: Run, source: int, target: LocalStore, name: str) -> Output | None:
-    output = target.cached(_record_key(name), Output)
+def unchanged_output(run: Run, source: int, target: LocalStore, name: str) -> WrittenPair | None:
+    output = target.cached(_record_key(name), WrittenPair)
     expected = (_made_from(run, source), _stamps(target, name))
     return output if output and (output.made_from, output.stamps) == expected else None
 

@@ -19,7 +19,7 @@ from cuvee.store.local import LocalStore
 def scratch_store(output_dir: Path) -> Iterator[str]:
     """CUVEE_STORE, or else a cache that outlives a failure and goes with the last success."""
     folder = output_dir.absolute() / ".cuvee"
-    with LocalStore(str(folder)).explained(""):
+    with LocalStore(str(folder)).translate_errors(""):
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / "lock").open("a+")
     with lock:

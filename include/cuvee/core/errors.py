@@ -66,7 +66,7 @@ def require_utf8(path: str, kind: type[CuveeError]) -> None:
 
 
 @contextmanager
-def about(subject: str, file: str = "") -> Iterator[None]:
+def error_context(subject: str, file: str = "") -> Iterator[None]:
     """Say what a failure belongs to, and which of its files."""
     try:
         yield
@@ -77,8 +77,8 @@ def about(subject: str, file: str = "") -> Iterator[None]:
         raise type(error)(f"{place}: {error.message}", error.hint) from None
 
 
-def about_source(name: str, file: str = "") -> AbstractContextManager[None]:
-    return about(f"source `{name}`", file)
+def source_context(name: str, file: str = "") -> AbstractContextManager[None]:
+    return error_context(f"source `{name}`", file)
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
@@ -93,10 +93,10 @@ def suggest(name: str, known: Iterable[str], plural: str) -> str:
     choices = list(known)
     if meant := nearest(name, choices):
         return f"did you mean `{meant}`?"
-    return f"the {plural} are: {some_of(choices, 30)}" if choices else f"there are no {plural}"
+    return f"the {plural} are: {abbreviate(choices, 30)}" if choices else f"there are no {plural}"
 
 
-def some_of(names: Iterable[str], limit: int = 5) -> str:
+def abbreviate(names: Iterable[str], limit: int = 5) -> str:
     listed = list(names)
     rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest

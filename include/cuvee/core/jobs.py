@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from typing import Protocol
 
 
-class Advance(Protocol):
+class ProgressCallback(Protocol):
     def __call__(self, size: int, tokens: int = 0, /) -> object:
         """Report more bytes, and perhaps tokens, as done."""
 
 
-def quietly(size: int, tokens: int = 0) -> None:
-    """An `Advance` for work that no one is watching."""
+def no_progress(size: int, tokens: int = 0) -> None:
+    """An `ProgressCallback` for work that no one is watching."""
 
 
 @dataclass(frozen=True)
 class Job:
     """A piece of a mapped step. Jobs may run in any order, at once, or twice."""
 
-    work: Callable[[Advance], object]
+    work: Callable[[ProgressCallback], object]
     size: int
     prepare: Callable[[], object] | None = None
     """Loads what workers can share, and is called before they are forked."""

@@ -10,7 +10,7 @@ import msgspec
 
 from cuvee.config.blend_file import BlendFile
 from cuvee.config.lock_file import lock_command
-from cuvee.core.errors import BlendError, SourceError, about
+from cuvee.core.errors import BlendError, SourceError, error_context
 from cuvee.core.hashing import digest
 from cuvee.curation import plugins
 from cuvee.curation.assets import INDEX, cached_asset, save_asset
@@ -35,7 +35,7 @@ def pin_steps(
     pinned: dict[str, PinnedStep] = {}
     for step in _distinct(file.blend):
         obeyed = lock.step_pin(step.kind, _location(step) or {}) if lock else None
-        with about(_subject(step)):
+        with error_context(_subject(step)):
             pinned[repr(step)], pin = _pin(store, file, step, obeyed)
         if obeyed and pin and pin.content != obeyed.content:
             hint = f"restore it, or accept the change with `{lock_command(file.path, pin.name)}`"

@@ -18,7 +18,7 @@ from cuvee.curation.filters.language import language_filter
 from cuvee.curation.plugins import plugin_step
 from cuvee.curation.records import record_of
 from cuvee.curation.sample import Sample, reason_label
-from cuvee.sources.conversations.layouts import Row
+from cuvee.sources.conversations.layouts import ColumnGetter
 from cuvee.sources.conversations.messages import Conversation
 from cuvee.sources.readers.rows import RowBatch
 from cuvee.spec import curation as spec
@@ -65,7 +65,7 @@ def curate(
     tokenizer: Tokenizer | None,
     encoder: GuardedEncoder | None,
 ) -> Curated:
-    def make(column: Row, content: str | Conversation) -> Sample:
+    def make(column: ColumnGetter, content: str | Conversation) -> Sample:
         return Sample(content, column, tokenizer, encoder, recipe.reasoning_content)
 
     def documents_of(visit: Curate | None) -> Documents:
@@ -81,7 +81,7 @@ def curate(
     bands = np.zeros((count, recipe.minhash.bands if recipe.minhash else 0), "<u8")
     records, difficulty, thinks = [b""] * count, np.zeros(count, np.int32), np.zeros(count, bool)
 
-    def visit(row: int, content: str | Conversation, column: Row) -> tuple[Any, set[str]]:
+    def visit(row: int, content: str | Conversation, column: ColumnGetter) -> tuple[Any, set[str]]:
         sample = make(column, content)
         _run_steps(checks, sample)
         if recipe.minhash:
@@ -104,7 +104,7 @@ def curate(
 def _curate_samples(
     batch: RowBatch,
     recipe: Samples,
-    make: Callable[[Row, str], Sample],
+    make: Callable[[ColumnGetter, str], Sample],
     checks: list[tuple[str, Check]],
 ) -> Curated:
     # A blend's steps on text would find an empty one, and drop every sample that has none.

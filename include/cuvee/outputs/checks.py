@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from cuvee.core.jobs import ProgressCallback, no_progress
 from cuvee.outputs.energon import tars
-from cuvee.outputs.megatron.scan import Advance
 from cuvee.outputs.packed.pack_files import BadPacksError, PackCounts, read_group
 from cuvee.outputs.packed.packing import Padding
 from cuvee.sources.readers.parquet import open_parquet
@@ -22,7 +22,7 @@ def check_file(
     file: OutputFile,
     outputs: Outputs,
     tokenizer: TokenizerEntry | None,
-    advance: Advance = lambda size: None,
+    advance: ProgressCallback = no_progress,
 ) -> list[str]:
     hasher, size, lines, highest = hashlib.sha256(), 0, 0, 0
     has_lines = file.path.endswith(".jsonl") and file.documents > 0

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 import msgspec
 from msgspec import Struct
 
-from cuvee.core.errors import about_source
-from cuvee.core.jobs import Advance
+from cuvee.core.errors import source_context
+from cuvee.core.jobs import ProgressCallback
 from cuvee.outputs.write_once import WriteOnce
-from cuvee.selection.row_groups import Stretch, stretches
-from cuvee.selection.shard_plans import Segment
+from cuvee.selection.row_groups import RowGroup, row_groups
+from cuvee.selection.shard_plans import ShardPlan
 from cuvee.spec.manifest import OutputFile, OutputRows
 from cuvee.store import keys
 from cuvee.store.base import Bytes, Sink
@@ -22,7 +22,7 @@ class Export(Struct, frozen=True):
     kind: str
     folder: str
     """A digest of all that decides its bytes. The exports of one dataset share it."""
-    segments: list[Segment]
+    shard_plans: list[ShardPlan]
     size: int
     number: int = 0
     source: int | None = None
@@ -33,7 +33,7 @@ class Export(Struct, frozen=True):
     """Small files that are known as soon as it is planned."""
 
     @property
-    def receipt_key(self) -> str:
+    def metadata_key(self) -> str:
         # Under the plain name, Cuvee 0.1.0 left the counts out of a second pack format's receipt.
         kind = f"counted-{self.kind}" if self.spans else self.kind
         return f"{keys.OUTPUTS}/{self.folder}.{kind}-{self.number}.json"
@@ -42,11 +42,11 @@ class Export(Struct, frozen=True):
         return f"{keys.OUTPUTS}/{self.folder}/{name}"
 
 
-class ExportReceipt(Struct, frozen=True):
+class ExportMetadata(Struct, frozen=True):
     files: list[OutputFile]
     rows: list[tuple[int, OutputRows]] = []
     """By the source's number, because a receipt outlives a change of its name."""
-    sound_at: str = ""
+    validated_fingerprint: str = msgspec.field(default="", name="sound_at")
     """A digest of the files and their stamps, from when they last passed validation."""
     distrusted: list[str] = []
     """The versions of fastokens that had no part in it."""
@@ -56,18 +56,20 @@ class ExportReceipt(Struct, frozen=True):
         return [file.path for file in self.files]
 
 
-def size_of(segments: list[Segment]) -> int:
-    return sum(segment.size for segment in segments)
+def size_of(shard_plans: list[ShardPlan]) -> int:
+    return sum(shard_plan.size for shard_plan in shard_plans)
 
 
-def all_stretches(run: Run, segments: list[Segment], advance: Advance) -> Iterator[Stretch]:
-    for segment in segments:
-        with about_source(run.blend.sources[segment.source].name):
-            for stretch in stretches(run, segment):
-                yield stretch
+def all_row_groups(
+    run: Run, shard_plans: list[ShardPlan], advance: ProgressCallback
+) -> Iterator[RowGroup]:
+    for shard_plan in shard_plans:
+        with source_context(run.blend.sources[shard_plan.source].name):
+            for group in row_groups(run, shard_plan):
+                yield group
                 # Keeps the run's claims alive, and lets the job be stopped.
                 advance(0)
-        advance(segment.size)
+        advance(shard_plan.size)
 
 
 class HashedFile(Sink):
@@ -78,8 +80,8 @@ class HashedFile(Sink):
     ) -> None:
         self._store, self._described, self._hasher = once.run.store, described, hashlib.sha256()
         writer = once.writer(described.path, self._hasher.hexdigest, expected_size)
-        self._draft = files.enter_context(writer)
-        super().__init__(self._draft.write)
+        self._pending = files.enter_context(writer)
+        super().__init__(self._pending.write)
         self.documents = self.tokens = self.packs = 0
 
     def write(self, data: Bytes) -> int:  # type: ignore[override]
@@ -89,8 +91,8 @@ class HashedFile(Sink):
     def record(self) -> OutputFile:
         counts = {"documents": self.documents, "tokens": self.tokens, "packs": self.packs}
         sha256, size = self._hasher.hexdigest(), self.tell()
-        if self._draft.kept_instead:
-            sha256, size = self._draft.kept_instead, self._store.size(self._described.path)
+        if self._pending.kept_instead:
+            sha256, size = self._pending.kept_instead, self._store.size(self._described.path)
         return msgspec.structs.replace(self._described, sha256=sha256, size=size, **counts)
 
 
@@ -99,7 +101,7 @@ class OutputFiles(ExitStack):
 
     def __init__(self, run: Run, export: Export, output: str) -> None:
         super().__init__()
-        self._once = WriteOnce(run, export.receipt_key)
+        self._once = WriteOnce(run, export.metadata_key)
         self._export, self._output = export, output
         self._files: dict[str, HashedFile] = {}
 

@@ -19,7 +19,7 @@ from cuvee.tokens.snapshot import Snapshot, load_snapshot
 OWN_FILES = ("config.yaml", "blend.lock", "quality.json", "rejected.json", "run.json")
 
 
-class RunFacts(Struct, frozen=True):
+class RunInfo(Struct, frozen=True):
     """Who first built a release, when and with what. None of it enters the release id."""
 
     built_at: str
@@ -94,8 +94,8 @@ class Release:
     def key(self, name: str) -> str:
         return keys.release_file(self.manifest.blend, self.manifest.release, name)
 
-    def facts(self) -> RunFacts:
-        return self.store.load(self.key("run.json"), RunFacts)
+    def facts(self) -> RunInfo:
+        return self.store.load(self.key("run.json"), RunInfo)
 
     def quality(self) -> QualityReport:
         return self.store.load(self.key("quality.json"), QualityReport)

@@ -23,7 +23,7 @@ _LIBRARY_BYTES = (".idx.parquet", ".npy", "/index.sqlite")
 
 
 @dataclass
-class Draft:
+class PendingFile:
     write: Write
     kept_instead: str | None = None
     """Afterwards: the hash of an equivalent file that was there, and stayed."""
@@ -45,7 +45,7 @@ class WriteOnce:
     """Opens the files that one receipt will vouch for."""
 
     run: Run
-    receipt_key: str
+    metadata_key: str
 
     @contextmanager
     def writer(
@@ -54,24 +54,24 @@ class WriteOnce:
         written_hash: Callable[[], str],
         expected_size: int = 0,
         stored_hash: Callable[[Store, str], str] = stored_sha256,
-    ) -> Iterator[Draft]:
+    ) -> Iterator[PendingFile]:
         """`written_hash` is asked when the block ends, and both are hashes as manifests list."""
         store = self.run.store
         may_be_racing = key.endswith(_LIBRARY_BYTES) and not store.stat(key)
         with suppress(_KeepStoredError), store.writer(key, expected_size) as write:
-            draft = Draft(write)
-            yield draft
+            pending = PendingFile(write)
+            yield pending
             stored = stored_hash(store, key) if store.stat(key) else None
             if stored == written_hash():
                 raise _KeepStoredError
             if self._keeps(key, stored, written_hash(), may_be_racing):
-                draft.kept_instead = stored
+                pending.kept_instead = stored
                 raise _KeepStoredError
 
     def _keeps(self, key: str, stored: str | None, written: str, may_be_racing: bool) -> bool:
         """Whether a different file stays in place of the draft. Raises if neither will do."""
         run = self.run
-        if stored is None and not run.store.stat(self.receipt_key):
+        if stored is None and not run.store.stat(self.metadata_key):
             return False
         is_suspect = bool(distrusted_versions(run))
         is_equivalent = key.endswith(_LIBRARY_BYTES) and not is_suspect

@@ -12,12 +12,12 @@ from typing import TypeVar
 import numpy as np
 import xxhash
 
-from cuvee.core.errors import about_source, some_of
-from cuvee.core.jobs import Advance, quietly
+from cuvee.core.errors import abbreviate, source_context
+from cuvee.core.jobs import ProgressCallback, no_progress
 from cuvee.core.secrets import excerpt
 from cuvee.curation.pipeline import curate
 from cuvee.parts import ledger, metadata, trust
-from cuvee.parts.metadata import Example, PartFiles, PartReceipt
+from cuvee.parts.metadata import Example, PartFiles, PartMetadata
 from cuvee.sources.cuts import Part
 from cuvee.sources.readers.options import read_options
 from cuvee.sources.readers.rows import RowBatch
@@ -70,7 +70,7 @@ def audited(run: Run, work: Callable[[GuardedEncoder | None], T]) -> T:
         return work(encoder_of(run))
 
 
-def healing(work: Callable[[], T]) -> T:
+def retry_on_corruption(work: Callable[[], T]) -> T:
     """Try again after damaged downloads, which discard themselves when they are found."""
     for _ in range(_MOST_REPAIRS):
         try:
@@ -80,15 +80,17 @@ def healing(work: Callable[[], T]) -> T:
     return work()
 
 
-def build_part(run: Run, source: int, part: Part, advance: Advance = quietly) -> PartReceipt:
+def build_part(
+    run: Run, source: int, part: Part, advance: ProgressCallback = no_progress
+) -> PartMetadata:
     write = partial(_write, run, source, part, advance)
-    with about_source(run.blend.sources[source].name, part.file.name):
-        return healing(partial(audited, run, write))
+    with source_context(run.blend.sources[source].name, part.file.name):
+        return retry_on_corruption(partial(audited, run, write))
 
 
 def _write(
-    run: Run, source: int, part: Part, advance: Advance, encoder: GuardedEncoder | None
-) -> PartReceipt:
+    run: Run, source: int, part: Part, advance: ProgressCallback, encoder: GuardedEncoder | None
+) -> PartMetadata:
     recipe, tokenizer = run.recipe(source), tokenizer_of(run)
     key, dtype = metadata.part_key(part, recipe), run.token_dtype
     ledger_file, examples, seen = io.BytesIO(), list[Example](), Counter[str]()
@@ -116,7 +118,7 @@ def _write(
             advance(int(batch.share * part.file.size), len(documents.ids))
     run.store.put(f"{key}.parquet", ledger_file.getbuffer())
     hashes = files.hashes()
-    receipt = PartReceipt(
+    receipt = PartMetadata(
         built_by=run.id,
         rows=rows,
         lines=lines,
@@ -139,6 +141,6 @@ def example_of(batch: RowBatch, row: int, error: RowError, rows: int, lines: int
     if error.reason == Dropped.MISSING_FIELD and not detail:
         with suppress(ValueError, AttributeError, RecursionError):
             present = [key for key, value in json.loads(raw).items() if value is not None]
-            detail = f"its columns are {some_of(present, 20) or 'all null'}"
+            detail = f"its columns are {abbreviate(present, 20) or 'all null'}"
     offset, line = int(batch.offsets[row]), lines + int(batch.lines[row])
     return Example(rows + row, offset, line, error.reason, excerpt(detail), excerpt(raw))

@@ -182,7 +182,7 @@ class PublishedLedger:
 
     def __init__(self, store: Store, key: str) -> None:
         self._uri = store.uri(key)
-        with self._explained():
+        with self._translate_errors():
             source = BlobReader(StoredBlob(store, key))
             self._file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
             stated = (self._file.schema_arrow.metadata or {})[_FORMAT_KEY]
@@ -190,13 +190,13 @@ class PublishedLedger:
         self.groups = range(self._file.num_row_groups)
 
     def read(self, group: int, columns: list[str] | None = None) -> pa.Table:
-        with self._explained():
+        with self._translate_errors():
             rows = self._file.read_row_group(group, columns, use_threads=False)
             rows.validate(full=True)
             return rows.select(columns or published_schema(_has_matches(rows)).names)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (pa.ArrowException, OSError, ValueError, LookupError) as error:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import xxhash
 from msgspec import UNSET, Struct, UnsetType
 
-from cuvee.core.errors import about_source
+from cuvee.core.errors import source_context
 from cuvee.core.hashing import digest
 from cuvee.core.threads import read_ahead
 from cuvee.core.units import MIB
@@ -15,7 +15,7 @@ from cuvee.parts.trust import distrusted_versions
 from cuvee.sources import cuts
 from cuvee.sources.cuts import Part
 from cuvee.sources.folders import parts_folder, parts_identity
-from cuvee.sources.reading import grain
+from cuvee.sources.reading import split_info
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import Recipe
 from cuvee.store import Store, keys
@@ -36,7 +36,7 @@ class Example(Struct, frozen=True):
     excerpt: str
 
 
-class PartReceipt(Struct, frozen=True):
+class PartMetadata(Struct, frozen=True):
     built_by: str
     """The run that made it."""
     rows: int
@@ -64,7 +64,7 @@ class PartReceipt(Struct, frozen=True):
 class SealedReceipt(Struct, frozen=True):
     """Selection trusts a receipt's counts, so the receipt has a checksum too."""
 
-    receipt: PartReceipt
+    metadata: PartMetadata
     digest: str
 
 
@@ -106,30 +106,32 @@ def part_identity(part: Part, recipe: Recipe) -> str:
     return f"{parts_identity(part.file, recipe)}/{part.label}"
 
 
-def load_receipt(run: Run, source: int, part: Part, distrusted: list[str]) -> PartReceipt | None:
+def load_receipt(run: Run, source: int, part: Part, distrusted: list[str]) -> PartMetadata | None:
     """None if the part has to be built: it is not cached, or is damaged, or is suspect."""
     sealed = run.store.cached(f"{part_key(part, run.recipe(source))}.json", SealedReceipt)
-    if sealed is None or sealed.digest != digest(sealed.receipt):
+    if sealed is None or sealed.digest != digest(sealed.metadata):
         return None
-    return None if sealed.receipt.is_suspect(distrusted) else sealed.receipt
+    return None if sealed.metadata.is_suspect(distrusted) else sealed.metadata
 
 
-def save_receipt(store: Store, part: Part, recipe: Recipe, receipt: PartReceipt) -> None:
-    store.save(f"{part_key(part, recipe)}.json", SealedReceipt(receipt, digest(receipt)))
+def save_receipt(store: Store, part: Part, recipe: Recipe, metadata: PartMetadata) -> None:
+    store.save(f"{part_key(part, recipe)}.json", SealedReceipt(metadata, digest(metadata)))
 
 
 def is_capped(run: Run, source: int) -> bool:
     return bool(run.blend.target_tokens or run.blend.sources[source].max_samples)
 
 
-def parts_with_receipts(run: Run, source: int) -> Iterator[tuple[Part, PartReceipt | None]]:
+def parts_with_receipts(run: Run, source: int) -> Iterator[tuple[Part, PartMetadata | None]]:
     """A source's parts in row order, each with its receipt if it is cached."""
     files, recipe = run.files(source), run.recipe(source)
     if is_capped(run, source):
-        with about_source(run.blend.sources[source].name):
-            grains = list(read_ahead(lambda file: grain(run.store, file), files, threads=16))
+        with source_context(run.blend.sources[source].name):
+            split_infos = list(
+                read_ahead(lambda file: split_info(run.store, file), files, threads=16)
+            )
         parts = cuts.parts_in_sampled_order(
-            files, grains, run.blend.seed, run.blend.sources[source].files_at_once
+            files, split_infos, run.blend.seed, run.blend.sources[source].files_at_once
         )
     else:
         parts = cuts.parts_in_input_order(files)
@@ -137,7 +139,7 @@ def parts_with_receipts(run: Run, source: int) -> Iterator[tuple[Part, PartRecei
     known = set(run.store.children(keys.PARTS)) if len(files) > _MANY_FILES else None
     distrusted = distrusted_versions(run)
 
-    def with_receipt(part: Part) -> tuple[Part, PartReceipt | None]:
+    def with_receipt(part: Part) -> tuple[Part, PartMetadata | None]:
         is_absent = known is not None and _folder_name(part.file, recipe) not in known
         return part, None if is_absent else load_receipt(run, source, part, distrusted)
 

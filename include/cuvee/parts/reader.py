@@ -11,7 +11,7 @@ from cuvee.core.errors import TransientError
 from cuvee.core.threads import read_ahead
 from cuvee.parts import ledger
 from cuvee.parts.build import build_part
-from cuvee.parts.metadata import TOKEN_BLOCK_SIZE, PartReceipt, load_receipt, part_key
+from cuvee.parts.metadata import TOKEN_BLOCK_SIZE, PartMetadata, load_receipt, part_key
 from cuvee.parts.trust import distrusted_versions
 from cuvee.sources.cuts import Part
 from cuvee.store import MissingKeyError
@@ -24,16 +24,18 @@ _MOST_ROWS_AHEAD = 2**18
 
 
 class PartReader:
-    def __init__(self, run: Run, source: int, part: Part, known: PartReceipt | None = None) -> None:
+    def __init__(
+        self, run: Run, source: int, part: Part, known: PartMetadata | None = None
+    ) -> None:
         self._run, self._source, self.part = run, source, part
         self.key = part_key(part, run.recipe(source))
-        receipt = known or load_receipt(run, source, part, distrusted_versions(run))
-        self.receipt = receipt or build_part(run, source, part)
+        metadata = known or load_receipt(run, source, part, distrusted_versions(run))
+        self.metadata = metadata or build_part(run, source, part)
 
     def ledger(self, fetched: bytes | None = None) -> Iterator[pa.Table]:
         """`fetched` is the ledger as it was read ahead, which is checked like any other read."""
-        if fetched is None or xxhash.xxh3_128_hexdigest(fetched) != self.receipt.ledger_hash:
-            fetched = self._checked("parquet", 0, None, lambda receipt: receipt.ledger_hash)
+        if fetched is None or xxhash.xxh3_128_hexdigest(fetched) != self.metadata.ledger_hash:
+            fetched = self._checked("parquet", 0, None, lambda metadata: metadata.ledger_hash)
         return ledger.read_groups(fetched)
 
     def read(self, suffix: str, start: int, end: int) -> Iterator[tuple[int, memoryview]]:
@@ -46,42 +48,42 @@ class PartReader:
             yield max(start, first), memoryview(data)[max(start - first, 0) : end - first]
 
     def _block(self, suffix: str, block: int) -> bytes:
-        def expected(receipt: PartReceipt) -> str:
-            return {"bin": receipt.token_hashes, **receipt.side_hashes}[suffix][block]
+        def expected(metadata: PartMetadata) -> str:
+            return {"bin": metadata.token_hashes, **metadata.side_hashes}[suffix][block]
 
         start = block * TOKEN_BLOCK_SIZE
         return self._checked(suffix, start, start + TOKEN_BLOCK_SIZE, expected)
 
     def _checked(
-        self, suffix: str, start: int, end: int | None, expected: Callable[[PartReceipt], str]
+        self, suffix: str, start: int, end: int | None, expected: Callable[[PartMetadata], str]
     ) -> bytes:
         store, key = self._run.store, f"{self.key}.{suffix}"
         for may_rebuild in (True, False):
             with suppress(MissingKeyError):
                 data = store.read(key, start, end)
-                if xxhash.xxh3_128_hexdigest(data) == expected(self.receipt):
+                if xxhash.xxh3_128_hexdigest(data) == expected(self.metadata):
                     return data
             if may_rebuild:
                 log.warning("%s is damaged or gone; building it again", store.uri(key))
-                self.receipt = build_part(self._run, self._source, self.part)
+                self.metadata = build_part(self._run, self._source, self.part)
         hint = "check the store's disk, and run again"
         raise TransientError(f"{store.uri(key)} does not read back as it was written", hint)
 
 
 def with_ledgers(
-    run: Run, source: int, parts: Iterable[tuple[Part, PartReceipt | None]]
+    run: Run, source: int, parts: Iterable[tuple[Part, PartMetadata | None]]
 ) -> Iterator[tuple[PartReader, bytes | None]]:
     """Ledgers are fetched ahead, but nothing is built ahead."""
     recipe = run.recipe(source)
 
     def fetch(
-        found: tuple[Part, PartReceipt | None],
-    ) -> tuple[Part, PartReceipt | None, bytes | None]:
-        part, receipt = found
+        found: tuple[Part, PartMetadata | None],
+    ) -> tuple[Part, PartMetadata | None, bytes | None]:
+        part, metadata = found
         with suppress(MissingKeyError):
-            if receipt and receipt.rows <= _MOST_ROWS_AHEAD:
-                return part, receipt, run.store.read(f"{part_key(part, recipe)}.parquet")
-        return part, receipt, None
+            if metadata and metadata.rows <= _MOST_ROWS_AHEAD:
+                return part, metadata, run.store.read(f"{part_key(part, recipe)}.parquet")
+        return part, metadata, None
 
-    for part, receipt, data in read_ahead(fetch, parts):
-        yield PartReader(run, source, part, receipt), data
+    for part, metadata, data in read_ahead(fetch, parts):
+        yield PartReader(run, source, part, metadata), data

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from cuvee.core.hashing import digest
-from cuvee.quality.metrics import Row
+from cuvee.quality.metrics import MetricRow
 from cuvee.quality.rules import Rule, Severity, between
 from cuvee.spec.blend import Quality
 from cuvee.spec.manifest import Manifest, SourceEntry
@@ -40,7 +40,7 @@ def _as_written(recipe: Recipe) -> Recipe:
     return msgspec.structs.replace(recipe, algorithm=0, curation=steps)
 
 
-def drift_table(before: Manifest, after: Manifest) -> list[Row]:
+def drift_table(before: Manifest, after: Manifest) -> list[MetricRow]:
     return [
         _row(old, new, before.release)
         for old, new in zip(before.sources, after.sources, strict=True)
@@ -71,7 +71,7 @@ def drift_rules(quality: Quality, accepted: bool) -> list[Rule]:
     ]
 
 
-def _row(old: SourceEntry, new: SourceEntry, previous: str) -> Row:
+def _row(old: SourceEntry, new: SourceEntry, previous: str) -> MetricRow:
     means = [source.amount / source.documents for source in (old, new)]
     kept = [source.rows.kept / source.rows.read for source in (old, new)]
     # A sample overshoots its budget by part of a document, which is no measure of its size.

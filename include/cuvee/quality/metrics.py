@@ -6,7 +6,7 @@ from cuvee.spec.blend import Quality
 from cuvee.spec.manifest import Manifest, SourceEntry
 from cuvee.spec.reasons import Changed, Dropped
 
-Row = dict[str, Any]
+MetricRow = dict[str, Any]
 # So few unreadable rows never fail a build, however small the source.
 TOLERATED_BAD_ROWS = 10
 # So that a misspelt one is found before the build. The last five of `sources` need packs.
@@ -32,7 +32,7 @@ def bad_rows_allowed(read: int, quality: Quality) -> float:
     return max(TOLERATED_BAD_ROWS, quality.max_bad_fraction * read)
 
 
-def tables(manifest: Manifest, quality: Quality) -> dict[str, list[Row]]:
+def tables(manifest: Manifest, quality: Quality) -> dict[str, list[MetricRow]]:
     return {
         "sources": [_source_row(manifest, source, quality) for source in manifest.sources],
         "shards": [
@@ -50,7 +50,7 @@ def tables(manifest: Manifest, quality: Quality) -> dict[str, list[Row]]:
     }
 
 
-def length_table(manifest: Manifest, counts: list[list[int]]) -> list[Row]:
+def length_table(manifest: Manifest, counts: list[list[int]]) -> list[MetricRow]:
     """Training documents from each `length` up to twice it, in tokens, or else in bytes."""
     return [
         {"source": source.name, "length": 2**power, "documents": count}
@@ -60,7 +60,7 @@ def length_table(manifest: Manifest, counts: list[list[int]]) -> list[Row]:
     ]
 
 
-def _source_row(manifest: Manifest, source: SourceEntry, quality: Quality) -> Row:
+def _source_row(manifest: Manifest, source: SourceEntry, quality: Quality) -> MetricRow:
     rows = source.rows
     dropped = sum(rows.dropped.values())
     bad = rows.unreadable
@@ -104,7 +104,7 @@ def _source_row(manifest: Manifest, source: SourceEntry, quality: Quality) -> Ro
     }
 
 
-def _packed_columns(manifest: Manifest, source: SourceEntry) -> Row:
+def _packed_columns(manifest: Manifest, source: SourceEntry) -> MetricRow:
     for rows in manifest.rows_in("packed", "train"):
         if rows.source == source.name:
             share = manifest.packed_share(rows)

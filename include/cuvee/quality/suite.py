@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from cuvee.core.errors import BlendError, suggest
-from cuvee.quality.metrics import Row
+from cuvee.quality.metrics import MetricRow
 from cuvee.quality.rules import Rule
 from cuvee.spec.findings import Check
 
@@ -17,7 +17,7 @@ os.environ["GX_ANALYTICS_ENABLED"] = "false"
 logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
 
 
-def run_rules(rules: list[Rule], tables: dict[str, list[Row]]) -> list[Check]:
+def run_rules(rules: list[Rule], tables: dict[str, list[MetricRow]]) -> list[Check]:
     # Rules over the same rows go as one suite, which shares their metrics and set-up.
     groups: defaultdict[tuple[str, tuple[str, ...]], list[Rule]] = defaultdict(list)
     for rule in rules:
@@ -53,7 +53,7 @@ def _whole_table() -> Any:
     return asset.add_batch_definition_whole_dataframe("all")
 
 
-def _validate(rules: list[Rule], rows: list[Row]) -> dict[str, Any]:
+def _validate(rules: list[Rule], rows: list[MetricRow]) -> dict[str, Any]:
     gx = _library()
     import pandas as pd
 
@@ -66,7 +66,7 @@ def _validate(rules: list[Rule], rows: list[Row]) -> dict[str, Any]:
     return {result.expectation_config.meta["rule"]: result for result in results}
 
 
-def _check(rule: Rule, rows: list[Row], result: Any) -> Check:
+def _check(rule: Rule, rows: list[MetricRow], result: Any) -> Check:
     wanted = rule.expectation
     findings = [] if result.success else _findings(rule, rows, result)
     record = wanted.model_dump(mode="json", exclude={"severity"})
@@ -92,7 +92,7 @@ def configured(rule: Rule) -> Any:
         raise BlendError(f"{rule.name}: {problem}", f"correct the `kwargs` of `{kind}`") from None
 
 
-def _findings(rule: Rule, rows: list[Row], result: Any) -> list[str]:
+def _findings(rule: Rule, rows: list[MetricRow], result: Any) -> list[str]:
     wanted = rule.expectation
     failed = [rows[index] for index in result.result.get("unexpected_index_list") or ()]
     if rule.finding and failed:

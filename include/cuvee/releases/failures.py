@@ -2,7 +2,7 @@
 
 from msgspec.structs import asdict
 
-from cuvee.outputs.published import RunFacts
+from cuvee.outputs.published import RunInfo
 from cuvee.releases.catalog import RELEASE_ID
 from cuvee.releases.report import Report, page_of
 from cuvee.spec.findings import QualityReport, Rejected
@@ -20,7 +20,7 @@ def save_failure(
     manifest: Manifest,
     quality: QualityReport,
     rejected: dict[str, list[Rejected]],
-    facts: RunFacts,
+    facts: RunInfo,
 ) -> str:
     """Returns the key of its `quality.json`."""
     files = {
@@ -48,7 +48,7 @@ def clear_standing_failure(store: Store, blend: str) -> None:
     store.delete(keys.last_failure(blend))
 
 
-def failures(store: Store, blend: str) -> dict[str, RunFacts]:
+def failures(store: Store, blend: str) -> dict[str, RunInfo]:
     """By the id that each would have had, newest first."""
     ids = filter(RELEASE_ID.fullmatch, store.children(f"{keys.REPORTS}/{blend}"))
     dated = [(one, facts) for one in ids if (facts := _facts(store, blend, one))]
@@ -60,11 +60,11 @@ def failure_report(store: Store, blend: str, release: str) -> Report:
         return keys.failure_file(blend, release, name)
 
     findings = store.load(key("quality.json"), _Findings)
-    facts = store.load(key("run.json"), RunFacts)
+    facts = store.load(key("run.json"), RunInfo)
     return Report(
         store.load(key("manifest.json"), Manifest), findings, findings.rejected, facts, []
     )
 
 
-def _facts(store: Store, blend: str, release: str) -> RunFacts | None:
-    return store.cached(keys.failure_file(blend, release, "run.json"), RunFacts)
+def _facts(store: Store, blend: str, release: str) -> RunInfo | None:
+    return store.cached(keys.failure_file(blend, release, "run.json"), RunInfo)

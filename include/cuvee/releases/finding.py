@@ -13,7 +13,7 @@ from cuvee.core import arrow
 from cuvee.outputs.published import Release
 from cuvee.parts import ledger as ledgers
 from cuvee.releases.documents import DocumentReader
-from cuvee.releases.tracing import Group, Trace, groups
+from cuvee.releases.tracing import LedgerGroup, Trace, groups
 from cuvee.sources.conversations.messages import read_conversation
 from cuvee.spec.manifest import SourceEntry
 from cuvee.spec.reasons import RowError
@@ -34,7 +34,7 @@ def find_text(releases: list[Release], text: str) -> Found:
     hashes = [np.frombuffer(digest, ">u8") for digest in _content_hashes(text)]
     encodings: dict[str, list[list[int]]] = {}
 
-    def matching(group: Group) -> Iterator[int]:
+    def matching(group: LedgerGroup) -> Iterator[int]:
         words = ledgers.hash_words(group.rows)
         rows = {int(row) for one in hashes for row in np.flatnonzero((words == one).all(axis=1))}
         if not group.source.shards:
@@ -79,7 +79,7 @@ def find_row(releases: list[Release], file: str, column: str, value: int) -> Fou
         seen_file |= found
         return found
 
-    def matching(group: Group) -> list[int]:
+    def matching(group: LedgerGroup) -> list[int]:
         codes, names = arrow.label_codes(group.rows, "file")
         in_file = np.isin(codes, [code for code, name in enumerate(names) if is_file(name)])
         values = arrow.numbers(group.rows, column)
@@ -105,7 +105,7 @@ def _with_unsure(found: Found, blind: list[str]) -> Found:
 def _search(
     releases: list[Release],
     worth_reading: Callable[[Release, SourceEntry], bool],
-    matching: Callable[[Group], Iterable[int]],
+    matching: Callable[[LedgerGroup], Iterable[int]],
     warnings: list[str],
 ) -> Found:
     matches: list[Trace] = []

@@ -15,14 +15,14 @@ _WHILE_ENCODING = {
 }
 
 
-class Stage(Struct, frozen=True):
+class FunnelRow(Struct, frozen=True):
     name: str
     dropped: dict[str, int]
     changed: dict[str, int]
     rows_left: int
 
 
-def funnel(manifest: Manifest, source: SourceEntry) -> list[Stage]:
+def funnel(manifest: Manifest, source: SourceEntry) -> list[FunnelRow]:
     """A step that is listed twice counts where it first comes."""
     steps = dict.fromkeys(step.name for step in source.recipe.curation)
     stages, left = [], source.rows.read
@@ -43,7 +43,7 @@ def funnel(manifest: Manifest, source: SourceEntry) -> list[Stage]:
             for counts in (source.rows.dropped, source.rows.changed)
         )
         left -= sum(dropped.values())
-        stages.append(Stage(name, dropped, changed, left))
+        stages.append(FunnelRow(name, dropped, changed, left))
     return stages
 
 

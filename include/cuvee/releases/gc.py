@@ -64,9 +64,9 @@ def collect(store: Store, keep: int | None = None, delete: bool = False) -> Coll
         if delete:
             # What vouches for other files goes first, so that an interruption misleads no one.
             manifests = [release.key("manifest.json") for release in dropped]
-            receipts = [stat.key for stat in garbage if stat.key.endswith(".json")]
+            metadata_files = [stat.key for stat in garbage if stat.key.endswith(".json")]
             rest = [stat.key for stat in garbage if not stat.key.endswith(".json")]
-            for doomed in (manifests, receipts, rest):
+            for doomed in (manifests, metadata_files, rest):
                 for _ in read_ahead(store.delete, doomed, threads=16):
                     renew()
     files, sizes = Counter[str](), Counter[str]()

@@ -2,7 +2,7 @@
 
 import logging
 
-from cuvee.core.errors import StoreError, TransientError, some_of
+from cuvee.core.errors import StoreError, TransientError, abbreviate
 from cuvee.core.threads import read_ahead
 from cuvee.outputs.published import Release, find_release
 from cuvee.releases.catalog import open_release
@@ -23,7 +23,7 @@ def promote(release: Release, by: str) -> str | None:
         files = open_release(store, release.reference).shared_files()
         found = read_ahead(store.stat, files)
         if missing := [key for key, stat in zip(files, found, strict=True) if not stat]:
-            message = f"{release.reference} lacks {some_of(missing)}"
+            message = f"{release.reference} lacks {abbreviate(missing)}"
             raise StoreError(message, "build it again from its config.yaml and blend.lock")
         for _ in range(_ATTEMPTS):
             latest, version = read_latest(store, blend)

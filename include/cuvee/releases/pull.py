@@ -12,11 +12,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from cuvee.core.errors import StoreError, require_utf8
+from cuvee.core.jobs import ProgressCallback, no_progress
 from cuvee.core.threads import read_ahead
 from cuvee.core.units import MIB
 from cuvee.outputs.megatron.checks import ledger_problem
 from cuvee.outputs.megatron.data_args import argument_files, require_nameable
-from cuvee.outputs.megatron.scan import Advance
 from cuvee.outputs.published import OWN_FILES, Release
 from cuvee.releases.pointer import Latest, move_latest, now, read_latest
 from cuvee.releases.report import report_html
@@ -40,14 +40,14 @@ class Pulled(Struct, frozen=True):
 class _Copier:
     source: Store
     target: LocalStore
-    advance: Advance
+    advance: ProgressCallback
 
     def ensure(self, key: str, sha256: str) -> int:
         """Make the local file right, and return how many bytes that took."""
         path, size = Path(self.target.uri(key)), self.source.size(key)
         # Under another name until its hash is right, so that a trainer never opens half of it.
         draft, copied = path.with_name(f"{path.name}.partial"), 0
-        with self.target.explained(key):
+        with self.target.translate_errors(key):
             if path.exists() and self._hashed(path).hexdigest() == sha256:
                 return 0
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -86,7 +86,7 @@ def pull(
     release: Release,
     folder: str,
     threads: int,
-    advance: Advance = lambda _: None,
+    advance: ProgressCallback = no_progress,
     unless: Callable[[], object] = lambda: False,
 ) -> Pulled:
     """`unless` is asked once any other pull to that folder has ended."""
@@ -139,7 +139,7 @@ def _copy_ledger(source: Store, target: Store, ledger: Ledger) -> int:
 @contextmanager
 def _alone_in(target: LocalStore) -> Iterator[None]:
     """Several ranks may pull to one disk at once; the later ones wait, then find it done."""
-    with target.explained(""):
+    with target.translate_errors(""):
         os.makedirs(target.root, exist_ok=True)
         with open(target.uri(".pull-lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

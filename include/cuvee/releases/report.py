@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from cuvee.outputs.published import Release, RunFacts
-from cuvee.releases.funnel import Stage, funnel
+from cuvee.outputs.published import Release, RunInfo
+from cuvee.releases.funnel import FunnelRow, funnel
 from cuvee.releases.pages import render
 from cuvee.releases.usage import Usage, usages
 from cuvee.spec.findings import QualityReport, Rejected
@@ -16,11 +16,11 @@ class Report:
     manifest: Manifest
     quality: QualityReport
     rejected: dict[str, list[Rejected]]
-    facts: RunFacts
+    facts: RunInfo
     usages: list[Usage]
     """Empty for a build that was not published."""
 
-    def funnel(self, source: SourceEntry) -> list[Stage]:
+    def funnel(self, source: SourceEntry) -> list[FunnelRow]:
         return funnel(self.manifest, source)
 
     def histogram(self, source: SourceEntry) -> list[tuple[int, int]]:

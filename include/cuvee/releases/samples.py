@@ -14,7 +14,7 @@ _TEXT_PARTS = ("txt", "json")
 
 
 @dataclass(frozen=True)
-class Sample:
+class EnergonSample:
     path: str
     number: int
     """Within that file."""
@@ -22,7 +22,7 @@ class Sample:
     parts: dict[str, bytes]
 
 
-def read_sample(release: Release, source: SourceEntry, split: str, number: int) -> Sample:
+def read_sample(release: Release, source: SourceEntry, split: str, number: int) -> EnergonSample:
     store = release.store
     for file in release.manifest.files_of("energon", split, source.name):
         if number >= file.documents:
@@ -34,10 +34,10 @@ def read_sample(release: Release, source: SourceEntry, split: str, number: int) 
             )
             data = store.read(file.path, *edges)
             if file.path.endswith(".tar"):
-                return Sample(file.path, number, *tars.read_sample(data))
+                return EnergonSample(file.path, number, *tars.read_sample(data))
         except (struct.error, tarfile.TarError, ValueError, IndexError):
             raise StoreError(f"{file.path} or its index is damaged", "run `cuvee verify`") from None
-        return Sample(file.path, number, None, {"json": data.rstrip()})
+        return EnergonSample(file.path, number, None, {"json": data.rstrip()})
     raise StoreError(
         f"source `{source.name}` has fewer samples than its ledger", "run `cuvee verify`"
     )

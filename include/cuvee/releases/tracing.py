@@ -43,7 +43,7 @@ class Trace(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Group:
+class LedgerGroup:
     """A stretch of a source's ledger, with what is needed to place its rows in the shards."""
 
     release: Release
@@ -106,12 +106,12 @@ class Group:
         )
 
 
-def groups(release: Release, source: SourceEntry, ledger: Ledger) -> Iterator[Group]:
+def groups(release: Release, source: SourceEntry, ledger: Ledger) -> Iterator[LedgerGroup]:
     """Only one small column of a group is read, until its rows are asked for."""
     file, before = ledgers.PublishedLedger(release.store, ledger.path), dict.fromkeys(SPLITS, 0)
     for group in file.groups:
         splits = ledgers.published_splits(file.read(group, ["split"]))
-        yield Group(release, source, ledger, partial(file.read, group), splits, before)
+        yield LedgerGroup(release, source, ledger, partial(file.read, group), splits, before)
         counts = np.bincount(splits + 1, minlength=len(SPLITS) + 1)[1:].tolist()
         before = {split: before[split] + count for split, count in zip(SPLITS, counts, strict=True)}
 
@@ -129,7 +129,7 @@ def trace(
 
 def find_document(
     release: Release, source: SourceEntry, split: str, number: int
-) -> tuple[Group, int]:
+) -> tuple[LedgerGroup, int]:
     """The group that holds a split's document, and its row there."""
     index, number = _within(source, source.documents_by_ledger(split), number, False)
     return _row_at(groups(release, source, source.ledgers[index]), split, number, False)
@@ -147,8 +147,8 @@ def _within(
 
 
 def _row_at(
-    found: Iterator[Group], split: str, position: int, in_tokens: bool
-) -> tuple[Group, int]:
+    found: Iterator[LedgerGroup], split: str, position: int, in_tokens: bool
+) -> tuple[LedgerGroup, int]:
     for group in found:
         steps = arrow.numbers(group.read(["tokens"]), "tokens") if in_tokens else 1
         ends = np.where(group.splits == SPLITS.index(split), steps, 0).cumsum(dtype=np.int64)

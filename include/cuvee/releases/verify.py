@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from cuvee.config.lock_file import parse_lock
 from cuvee.core.errors import CuveeError, StoreError
+from cuvee.core.jobs import ProgressCallback, no_progress
 from cuvee.core.threads import read_ahead
 from cuvee.outputs.checks import check_file, unaccounted_files
 from cuvee.outputs.megatron.checks import check_written
 from cuvee.outputs.megatron.data_args import argument_files
 from cuvee.outputs.megatron.index import BadIndexError
-from cuvee.outputs.megatron.scan import Advance, scan_pair
+from cuvee.outputs.megatron.scan import scan_pair
 from cuvee.outputs.published import Release
 from cuvee.releases.catalog import MOVED
 from cuvee.sources.locations.hub.listing import lacks_hash
@@ -32,7 +33,9 @@ class Verdict(Struct, frozen=True):
     warnings: list[str]
 
 
-def verify_release(release: Release, threads: int, advance: Advance = lambda size: None) -> Verdict:
+def verify_release(
+    release: Release, threads: int, advance: ProgressCallback = no_progress
+) -> Verdict:
     manifest = release.manifest
 
     def check(pair: tuple[SourceEntry, Ledger]) -> list[str]:

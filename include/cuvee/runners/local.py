@@ -5,8 +5,8 @@ from collections.abc import Callable
 from cuvee.config.blend_file import BlendFile
 from cuvee.core.jobs import Job
 from cuvee.parts.trust import again_if_caught
-from cuvee.runners.pool import Progress, Watch, available_cpus, run_jobs
-from cuvee.spec.requests import Request, Result, Ticket
+from cuvee.runners.pool import Progress, ProgressListener, available_cpus, run_jobs
+from cuvee.spec.requests import Request, Result, TaskRef
 from cuvee.stages.assemble import assemble
 from cuvee.stages.download import download
 from cuvee.stages.plan import plan
@@ -22,30 +22,30 @@ from cuvee.store.runs import Run
 def build(
     request: Request,
     workers: int | None = None,
-    watch: Watch = lambda _: None,
+    watch: ProgressListener = lambda _: None,
     written: BlendFile | None = None,
 ) -> Result:
     """`written` stands in for the file that the request names, for a blend made in memory."""
     with temporary_run(request, written) as run:
         mapped = Mapper(run, workers, watch)
         make_parts(run, dict(enumerate(run.blend.budgets)), mapped)
-        batches = select(run.ticket)
+        batches = select(run.task_ref)
         mapped("assemble", assemble, batches)
         mapped("validate", validate_structure, batches)
-        return publish(validate(run.ticket))
+        return publish(validate(run.task_ref))
 
 
 class Mapper:
     """Runs all of a mapped step's batches on one pool, so that no core waits between them."""
 
-    def __init__(self, run: Run, workers: int | None, watch: Watch) -> None:
+    def __init__(self, run: Run, workers: int | None, watch: ProgressListener) -> None:
         self._workers, self._watch = workers or available_cpus(), watch
         self._heartbeat = Heartbeat(run.store, run.id)
 
     def __call__(
-        self, name: str, step: Callable[[Ticket], list[Job]], tickets: list[Ticket]
+        self, name: str, stage: Callable[[TaskRef], list[Job]], task_refs: list[TaskRef]
     ) -> None:
-        self.run(name, [job for ticket in tickets for job in step(ticket)])
+        self.run(name, [job for task_ref in task_refs for job in stage(task_ref)])
 
     def run(self, name: str, jobs: list[Job]) -> None:
         run_jobs(name, jobs, self._workers, self._report)
@@ -62,7 +62,7 @@ def make_parts(run: Run, budgets: dict[int, int | None], mapped: Mapper) -> None
         batches = [
             batch
             for source, budget in budgets.items()
-            for batch in plan(run.ticket_for(source), budget)
+            for batch in plan(run.task_ref_for(source), budget)
         ]
         mapped("download", download, batches)
         mapped("process", process, batches)

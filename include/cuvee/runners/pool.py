@@ -15,7 +15,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from cuvee.core.errors import TransientError, some_of
+from cuvee.core.errors import TransientError, abbreviate
 from cuvee.core.jobs import Job
 from cuvee.core.units import format_count, format_size
 from cuvee.runners.subprocesses import STARTING
@@ -30,13 +30,18 @@ _inherited: tuple[list[Job], Any, Any] = ([], None, None)
 
 
 class Progress(Struct, frozen=True):
-    step: str
+    stage: str
     size: int
     done: int
     tokens: int
 
+    @property
+    def step(self) -> str:
+        """What Cuvee 0.1.0 called `stage`."""
+        return self.stage
+
     def described(self, seconds: float) -> str:
-        words = [f"{self.step}: {format_size(self.done)} of {format_size(self.size)}"]
+        words = [f"{self.stage}: {format_size(self.done)} of {format_size(self.size)}"]
         if seconds and self.done:
             words.append(f"{format_size(self.done / seconds)}/s")
             if self.tokens:
@@ -46,7 +51,7 @@ class Progress(Struct, frozen=True):
         return ", ".join(words)
 
 
-Watch = Callable[[Progress], None]
+ProgressListener = Callable[[Progress], None]
 
 
 class _CancelledError(Exception):
@@ -62,7 +67,7 @@ def available_cpus() -> int:
     return cpus
 
 
-def run_jobs(step: str, jobs: list[Job], workers: int, watch: Watch) -> None:
+def run_jobs(stage: str, jobs: list[Job], workers: int, watch: ProgressListener) -> None:
     if not jobs:
         return
     total = sum(job.size for job in jobs)
@@ -71,7 +76,7 @@ def run_jobs(step: str, jobs: list[Job], workers: int, watch: Watch) -> None:
 
     def report() -> None:
         size, tokens, _ = counters.get_obj()
-        watch(Progress(step, total, size, tokens))
+        watch(Progress(stage, total, size, tokens))
 
     # Load once and fork: the workers share the memory, and skip seconds of start-up each.
     for prepare in filter(None, (job.prepare for job in jobs)):
@@ -96,7 +101,9 @@ def run_jobs(step: str, jobs: list[Job], workers: int, watch: Watch) -> None:
     except BrokenProcessPool:
         hint = "if memory ran out, use fewer workers; finished parts are kept"
         subjects = {job.subject: None for job, flag in zip(jobs, running, strict=True) if flag}
-        message = f"a worker died during {step}" + (f" of {some_of(subjects)}" if subjects else "")
+        message = f"a worker died during {stage}" + (
+            f" of {abbreviate(subjects)}" if subjects else ""
+        )
         raise TransientError(message, hint) from None
     finally:
         # Without the lock, which a dead worker may hold.

@@ -17,9 +17,9 @@ from cuvee.core.secrets import hide_secrets, printable
 STARTING = "starting on "
 
 
-class Order(Struct, frozen=True):
-    step: str
-    ticket: dict[str, Any]
+class StageRequest(Struct, frozen=True):
+    stage: str
+    task_ref: dict[str, Any]
     source: str | None = None
     cpus: float | None = None
 
@@ -27,7 +27,7 @@ class Order(Struct, frozen=True):
 class Failure(Struct, frozen=True):
     message: str
     hint: str
-    may_heal: bool
+    retryable: bool
 
 
 class Outcome(Struct, frozen=True):
@@ -35,13 +35,15 @@ class Outcome(Struct, frozen=True):
     failure: Failure | None = None
 
 
-def carry_out(order: Order, secrets: dict[str, str], log: Callable[[str], None]) -> Outcome:
+def run_in_subprocess(
+    request: StageRequest, secrets: dict[str, str], log: Callable[[str], None]
+) -> Outcome:
     """Secrets travel in the environment alone."""
     with tempfile.TemporaryDirectory() as scratch:
         outcome = Path(scratch, "outcome.json")
         # Airflow adds folders to the path at run time, and Cuvee may lie in one of them.
         path = os.pathsep.join(filter(None, sys.path))
-        subject = f"source `{order.source}`" if order.source else ""
+        subject = f"source `{request.source}`" if request.source else ""
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "cuvee.runners.task", outcome],
             env=os.environ | secrets | {"PYTHONPATH": path},
@@ -53,7 +55,7 @@ def carry_out(order: Order, secrets: dict[str, str], log: Callable[[str], None])
             assert process.stdout is not None
             try:
                 with process.stdin:
-                    process.stdin.write(msgspec.json.encode(order))
+                    process.stdin.write(msgspec.json.encode(request))
                 for line in process.stdout:
                     text = printable(hide_secrets(line.decode(errors="replace").rstrip()))
                     subject = text.removeprefix(STARTING) if text.startswith(STARTING) else subject
@@ -63,7 +65,7 @@ def carry_out(order: Order, secrets: dict[str, str], log: Callable[[str], None])
                 process.kill()
         if process.returncode == 0:
             return msgspec.json.decode(outcome.read_bytes(), type=Outcome)
-    message = f"the {order.step} step ended with status {process.returncode}"
+    message = f"the {request.stage} step ended with status {process.returncode}"
     message += f", last working on {subject}" if subject else ""
     hint = "its log has the cause; status -9 usually means too little `memory` in `resources`"
-    return Outcome(failure=Failure(message, hint, may_heal=True))
+    return Outcome(failure=Failure(message, hint, retryable=True))

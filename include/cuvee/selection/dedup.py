@@ -15,16 +15,16 @@ from numpy.typing import NDArray
 from cuvee.core import arrow
 from cuvee.curation.dedup.index import DuplicateIndex, duplicate_index
 from cuvee.parts import ledger
-from cuvee.parts.metadata import PartReceipt, parts_with_receipts
+from cuvee.parts.metadata import PartMetadata, parts_with_receipts
 from cuvee.parts.reader import PartReader, with_ledgers
-from cuvee.selection.matches import Matches
+from cuvee.selection.matches import Duplicates
 from cuvee.sources.cuts import Part
 from cuvee.spec.blend import Blend
 from cuvee.store.runs import Run
 
 # The tokens and rows that a source still needs. Either is infinite without its cap.
 Needed = Callable[[], tuple[float, float]]
-_Wave = list[tuple[Part, PartReceipt]]
+_Wave = list[tuple[Part, PartMetadata]]
 # From this wave on, a source is plainly full of duplicates, and parts are built ahead of need.
 _CAUTIOUS_WAVES = 4
 
@@ -35,15 +35,15 @@ class Deduplicator:
 
     def parts(
         self, source: int, needed: Needed
-    ) -> Iterator[tuple[PartReader, bytes | None, Matches]]:
+    ) -> Iterator[tuple[PartReader, bytes | None, Duplicates]]:
         run, rank = self._run, self._first_rank
         for wave in _waves(run, source, needed):
             self._add(source, wave, rank)
             self._index.match_from(rank)
             for reader, fetched in with_ledgers(run, source, wave):
-                start, rank = rank, rank + reader.receipt.rows
+                start, rank = rank, rank + reader.metadata.rows
                 columns = self._index.matches(start, rank)
-                yield reader, fetched, Matches(duplicate_reason(run.blend), *columns)
+                yield reader, fetched, Duplicates(duplicate_reason(run.blend), *columns)
 
     def cut(self, rows_read: int) -> None:
         """Ends a source. Its rows past the cut count for nothing."""
@@ -107,12 +107,12 @@ def _waves(run: Run, source: int, needed: Needed) -> Iterator[_Wave]:
         wave: _Wave = []
         (tokens, rows), share = needed(), 0.0
         while upcoming:
-            part, receipt = upcoming
-            if share >= (2 ** (number + 1) if receipt else 2 ** max(number - _CAUTIOUS_WAVES, 0)):
+            part, metadata = upcoming
+            if share >= (2 ** (number + 1) if metadata else 2 ** max(number - _CAUTIOUS_WAVES, 0)):
                 break
-            receipt = PartReader(run, source, part, receipt).receipt
-            wave.append((part, receipt))
-            share += max(receipt.tokens / tokens, receipt.rows / rows)
+            metadata = PartReader(run, source, part, metadata).metadata
+            wave.append((part, metadata))
+            share += max(metadata.tokens / tokens, metadata.rows / rows)
             upcoming = next(parts, None)
         if not wave:
             return

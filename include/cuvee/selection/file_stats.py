@@ -8,7 +8,7 @@ from cuvee.sources.cuts import Part
 
 
 @dataclass
-class FileTally:
+class FileStats:
     blocks_read: Counter[str] = field(default_factory=Counter)
     readable: set[str] = field(default_factory=set)
     faults: dict[str, tuple[Part, Example]] = field(default_factory=dict)

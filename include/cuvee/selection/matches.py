@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cuvee.core import arrow
 
 
-class Matches(Struct, frozen=True):
+class Duplicates(Struct, frozen=True):
     """The duplicates among a part's rows, in order, and the place of what each one matched."""
 
     reason: str
@@ -21,16 +21,16 @@ class Matches(Struct, frozen=True):
     files: list[str]
     offsets: list[int]
 
-    def between(self, start: int, stop: int) -> "Matches":
+    def between(self, start: int, stop: int) -> "Duplicates":
         chosen = slice(bisect_left(self.rows, start), bisect_left(self.rows, stop))
         reason, *columns = msgspec.structs.astuple(self)
-        return Matches(reason, *(column[chosen] for column in columns))
+        return Duplicates(reason, *(column[chosen] for column in columns))
 
 
-NO_MATCHES = Matches("", [], [], [], [])
+NO_DUPLICATES = Duplicates("", [], [], [], [])
 
 
-def without_duplicates(rows: pa.Table, first_row: int, matches: Matches) -> pa.Table:
+def without_duplicates(rows: pa.Table, first_row: int, matches: Duplicates) -> pa.Table:
     """A stretch of a part's ledger, with its duplicates as dropped rows."""
     matches = matches.between(first_row, first_row + len(rows))
     at = np.array(matches.rows, np.int64) - first_row

@@ -14,15 +14,15 @@ from cuvee.core.errors import StoreError
 from cuvee.core.hashing import digest
 from cuvee.parts import ledger
 from cuvee.parts.reader import PartReader
-from cuvee.selection.matches import NO_MATCHES, Matches, without_duplicates
-from cuvee.selection.shard_plans import Piece, Segment
+from cuvee.selection.matches import NO_DUPLICATES, Duplicates, without_duplicates
+from cuvee.selection.shard_plans import PartSlice, ShardPlan
 from cuvee.store.runs import Run
 
 
 @dataclass(frozen=True)
-class Stretch:
+class RowGroup:
     reader: PartReader
-    piece: Piece
+    part_slice: PartSlice
     rows: pa.Table
     """With duplicates as dropped rows."""
     splits: NDArray[np.int8]
@@ -53,23 +53,26 @@ class Stretch:
             data = data[size:]
 
 
-def stretches(run: Run, segment: Segment) -> Iterator[Stretch]:
-    has_matches = segment.has_matches
-    for piece in segment.pieces:
-        reader, matches = PartReader(run, segment.source, piece.part), _matches(run, piece)
+def row_groups(run: Run, shard_plan: ShardPlan) -> Iterator[RowGroup]:
+    has_matches = shard_plan.has_matches
+    for part_slice in shard_plan.slices:
+        reader, matches = (
+            PartReader(run, shard_plan.source, part_slice.part),
+            _matches(run, part_slice),
+        )
         row, before = 0, Counter[str]()
         for group in reader.ledger():
             sizes = {s: arrow.numbers(group, f"{s}_size") for s in _sides(group)}
             sizes["bin"] = arrow.numbers(group, "tokens")
-            start, stop = max(piece.start - row, 0), min(piece.stop - row, len(group))
+            start, stop = max(part_slice.start - row, 0), min(part_slice.stop - row, len(group))
             if start < stop:
                 rows = group.slice(start, stop - start)
                 if has_matches:
                     rows = without_duplicates(rows, row + start, matches)
                 firsts = {s: before[s] + int(sizes[s][:start].sum()) for s in sizes}
                 splits, lengths = ledger.splits_of(rows, run.blend.holdout), sizes["bin"]
-                yield Stretch(
-                    reader, piece, rows, splits, lengths[start:stop], firsts.pop("bin"), firsts
+                yield RowGroup(
+                    reader, part_slice, rows, splits, lengths[start:stop], firsts.pop("bin"), firsts
                 )
             row += len(group)
             before.update({suffix: int(column.sum()) for suffix, column in sizes.items()})
@@ -79,10 +82,10 @@ def _sides(rows: pa.Table) -> list[str]:
     return [name.removesuffix("_size") for name in rows.column_names if name.endswith("_size")]
 
 
-def _matches(run: Run, piece: Piece) -> Matches:
-    if not piece.matches:
-        return NO_MATCHES
-    matches = run.load(f"matches/{piece.matches}", Matches)
-    if digest(matches) != piece.matches:
+def _matches(run: Run, part_slice: PartSlice) -> Duplicates:
+    if not part_slice.matches:
+        return NO_DUPLICATES
+    matches = run.load(f"matches/{part_slice.matches}", Duplicates)
+    if digest(matches) != part_slice.matches:
         raise StoreError(f"the notes of run {run.id} are damaged", "start a new run")
     return matches

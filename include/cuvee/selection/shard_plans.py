@@ -6,20 +6,20 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct
+from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from cuvee.core import arrow
-from cuvee.core.errors import about_source
+from cuvee.core.errors import source_context
 from cuvee.core.hashing import digest
-from cuvee.core.jobs import Advance, Job
+from cuvee.core.jobs import Job, ProgressCallback
 from cuvee.parts import ledger
 from cuvee.parts.metadata import part_identity
-from cuvee.selection.matches import Matches
+from cuvee.selection.matches import Duplicates
 from cuvee.sources.cuts import Part
 from cuvee.spec.manifest import Ledger, Shard
 from cuvee.spec.recipe import Recipe
-from cuvee.spec.requests import Ticket
+from cuvee.spec.requests import TaskRef
 from cuvee.store import keys
 from cuvee.store.runs import Run, open_run
 
@@ -27,7 +27,7 @@ from cuvee.store.runs import Run, open_run
 _MOST_ROWS = 2**24
 
 
-class Piece(Struct):
+class PartSlice(Struct):
     """The rows `[start, stop)` of a part."""
 
     part: Part
@@ -40,22 +40,22 @@ class Piece(Struct):
     tokens: int = 0
 
 
-class Segment(Struct, frozen=True):
+class ShardPlan(Struct, frozen=True):
     key: str
     source: int
-    pieces: list[Piece]
+    slices: list[PartSlice]
     size: int
 
     @property
     def has_matches(self) -> bool:
-        return any(piece.matches for piece in self.pieces)
+        return any(part_slice.matches for part_slice in self.slices)
 
 
-class SegmentReceipt(Struct, frozen=True):
+class ShardMetadata(Struct, frozen=True):
     ledger: Ledger
     shards: list[Shard]
-    witnesses: list[str]
-    sound_at: str = ""
+    write_checksums: list[str] = field(name="witnesses")
+    validated_fingerprint: str = field(default="", name="sound_at")
     """A digest of the above and the files' stamps, from when they last passed validation."""
     distrusted: list[str] = []
     """The versions of fastokens that had no part in it."""
@@ -66,26 +66,28 @@ class SegmentReceipt(Struct, frozen=True):
         return [*pairs, self.ledger.path]
 
 
-def segment_jobs(ticket: Ticket, work: Callable[[Run, Segment, Advance], object]) -> list[Job]:
+def shard_jobs(
+    task_ref: TaskRef, work: Callable[[Run, ShardPlan, ProgressCallback], object]
+) -> list[Job]:
     """A job for each segment of a batch."""
-    run = open_run(ticket)
+    run = open_run(task_ref)
 
-    def do(segment: Segment, advance: Advance) -> None:
-        with about_source(run.blend.sources[segment.source].name):
-            work(run, segment, advance)
+    def do(shard_plan: ShardPlan, advance: ProgressCallback) -> None:
+        with source_context(run.blend.sources[shard_plan.source].name):
+            work(run, shard_plan, advance)
 
     return [
-        Job(partial(do, one), one.size, subject=run.subject(one.source, one.pieces[0].part.file))
-        for one in run.load(f"segments-{ticket.batch}", list[Segment])
+        Job(partial(do, one), one.size, subject=run.subject(one.source, one.slices[0].part.file))
+        for one in run.load(f"shards-{task_ref.batch}", list[ShardPlan])
     ]
 
 
-def shard_prefix(segment: str, split: str) -> str:
-    return f"{keys.SHARDS}/{digest(segment, split)}"
+def shard_prefix(shard_plan: str, split: str) -> str:
+    return f"{keys.SHARDS}/{digest(shard_plan, split)}"
 
 
-def receipt_key(segment: str) -> str:
-    return f"{keys.LEDGERS}/{segment}.json"
+def metadata_key(shard_plan: str) -> str:
+    return f"{keys.LEDGERS}/{shard_plan}.json"
 
 
 def lengths_of(rows: pa.Table, recipe: Recipe) -> NDArray[np.int64]:
@@ -96,65 +98,76 @@ def lengths_of(rows: pa.Table, recipe: Recipe) -> NDArray[np.int64]:
     return np.where(ledger.kept(rows), sizes, 0)
 
 
-class Segmenter:
+class ShardPlanner:
     """Cuts at fixed sizes from the start, so that a larger budget keeps the earlier shards."""
 
     def __init__(self, run: Run, source: int, shard_size: int | None) -> None:
         self._run, self._source = run, source
         self._token_size = run.token_dtype.itemsize
         self._limit, self._least_cost = shard_size or 2**62, (shard_size or 0) // _MOST_ROWS
-        self._pieces: list[list[Piece]] = [[]]
+        self._slices: list[list[PartSlice]] = [[]]
         self._sizes = [0]
         self._matches: dict[Part, str] = {}
 
-    def note_matches(self, part: Part, matches: Matches) -> None:
+    def note_matches(self, part: Part, matches: Duplicates) -> None:
         if matches.rows:
             self._matches[part] = digest(matches)
             self._run.save(f"matches/{self._matches[part]}", matches)
 
-    def add(self, piece: Piece, rows: pa.Table) -> None:
+    def add(self, part_slice: PartSlice, rows: pa.Table) -> None:
         tokens, recipe = arrow.numbers(rows, "tokens"), self._run.recipe(self._source)
         sizes = lengths_of(rows, recipe) * (self._token_size if recipe.is_tokenized else 1)
         costs = np.maximum(sizes, self._least_cost)
         ends, done = np.concatenate([[0], np.cumsum(costs)]), 0
         while done < len(tokens):
             if self._sizes[-1] >= self._limit:
-                self._pieces.append([])
+                self._slices.append([])
                 self._sizes.append(0)
             room = self._limit - self._sizes[-1]
             stop = min(int(np.searchsorted(ends, ends[done] + room)), len(tokens))
-            start = piece.start + done
+            start = part_slice.start + done
             count = int(tokens[done:stop].sum())
             self._extend(
-                Piece(piece.part, start, piece.start + stop, piece.lines_before, "", count)
+                PartSlice(
+                    part_slice.part,
+                    start,
+                    part_slice.start + stop,
+                    part_slice.lines_before,
+                    "",
+                    count,
+                )
             )
             self._sizes[-1] += int(ends[stop] - ends[done])
             done = stop
 
-    def finish(self) -> list[Segment]:
+    def finish(self) -> list[ShardPlan]:
         # A sliver of a shard could be too small for Megatron to split.
         if len(self._sizes) > 1 and self._sizes[-1] < self._limit / 4:
             size = self._sizes.pop()
             self._sizes[-1] += size
-            for piece in self._pieces.pop():
-                self._extend(piece)
-        for piece in chain.from_iterable(self._pieces):
-            piece.matches = self._matches.get(piece.part, "")
+            for part_slice in self._slices.pop():
+                self._extend(part_slice)
+        for part_slice in chain.from_iterable(self._slices):
+            part_slice.matches = self._matches.get(part_slice.part, "")
         return [
-            Segment(self._key(pieces), self._source, pieces, size)
-            for pieces, size in zip(self._pieces, self._sizes, strict=True)
+            ShardPlan(self._key(slices), self._source, slices, size)
+            for slices, size in zip(self._slices, self._sizes, strict=True)
         ]
 
-    def _extend(self, piece: Piece) -> None:
-        pieces = self._pieces[-1]
-        if pieces and pieces[-1].part == piece.part and pieces[-1].stop == piece.start:
-            pieces[-1].stop = piece.stop
-            pieces[-1].tokens += piece.tokens
+    def _extend(self, part_slice: PartSlice) -> None:
+        slices = self._slices[-1]
+        if slices and slices[-1].part == part_slice.part and slices[-1].stop == part_slice.start:
+            slices[-1].stop = part_slice.stop
+            slices[-1].tokens += part_slice.tokens
         else:
-            pieces.append(piece)
+            slices.append(part_slice)
 
-    def _key(self, pieces: list[Piece]) -> str:
+    def _key(self, slices: list[PartSlice]) -> str:
         recipe, holdout = self._run.recipe(self._source), self._run.blend.holdout
-        rows = [(part_identity(p.part, recipe), p.part.file.name, p.start, p.stop) for p in pieces]
-        matches = [(index, piece.matches) for index, piece in enumerate(pieces) if piece.matches]
+        rows = [(part_identity(p.part, recipe), p.part.file.name, p.start, p.stop) for p in slices]
+        matches = [
+            (index, part_slice.matches)
+            for index, part_slice in enumerate(slices)
+            if part_slice.matches
+        ]
         return digest(rows, float(holdout.valid), float(holdout.test), *matches)

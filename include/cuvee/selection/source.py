@@ -11,11 +11,11 @@ from cuvee.parts import ledger
 from cuvee.parts.metadata import parts_with_receipts
 from cuvee.parts.reader import with_ledgers
 from cuvee.selection.dedup import Deduplicator
-from cuvee.selection.matches import NO_MATCHES, without_duplicates
-from cuvee.selection.shard_plans import Piece, Segment, Segmenter, lengths_of
-from cuvee.selection.source_stats import Tally, duplicate_examples, keep_examples
+from cuvee.selection.matches import NO_DUPLICATES, without_duplicates
+from cuvee.selection.shard_plans import PartSlice, ShardPlan, ShardPlanner, lengths_of
+from cuvee.selection.source_stats import SourceStats, duplicate_examples, keep_examples
 from cuvee.sources.cuts import Part
-from cuvee.sources.reading import grain
+from cuvee.sources.reading import split_info
 from cuvee.spec.manifest import SPLITS
 from cuvee.store.runs import Run
 
@@ -47,60 +47,60 @@ def select_source(
     max_rows: int | None,
     shard_size: int | None,
     duplicates: Deduplicator | None = None,
-) -> tuple[Tally, list[Segment]]:
-    segmenter = Segmenter(run, source, shard_size)
-    tally, lines = Tally(), 0
+) -> tuple[SourceStats, list[ShardPlan]]:
+    planner = ShardPlanner(run, source, shard_size)
+    stats, lines = SourceStats(), 0
 
     def is_full() -> bool:
-        return tally.read == max_rows or (budget is not None and tally.tokens >= budget)
+        return stats.read == max_rows or (budget is not None and stats.tokens >= budget)
 
     def needed() -> tuple[float, float]:
-        return (budget or inf) - tally.tokens, (max_rows or inf) - tally.read
+        return (budget or inf) - stats.tokens, (max_rows or inf) - stats.read
 
     # If the plan's estimate fell short, these build more parts.
     if duplicates:
         parts = duplicates.parts(source, needed)
     else:
         readers = with_ledgers(run, source, parts_with_receipts(run, source))
-        parts = ((reader, fetched, NO_MATCHES) for reader, fetched in readers)
+        parts = ((reader, fetched, NO_DUPLICATES) for reader, fetched in readers)
     for reader, fetched, matches in parts:
         part = reader.part
         lines = lines if part.first else 0
         lines_before = lines if part.seed is None or part.blocks == 1 else None
-        taken, readable = 0, tally.read - tally.rows.unreadable
+        taken, readable = 0, stats.read - stats.rows.unreadable
         for rows in reader.ledger(fetched):
             rows = without_duplicates(rows, taken, matches) if matches.rows else rows
-            rows = _up_to_cut(run, source, rows, tally, budget, max_rows)
-            keep_examples(tally, duplicate_examples(rows, taken, matches), part, lines_before)
-            piece = Piece(part, taken, taken + len(rows), lines_before)
-            segmenter.add(piece, rows)
+            rows = _up_to_cut(run, source, rows, stats, budget, max_rows)
+            keep_examples(stats, duplicate_examples(rows, taken, matches), part, lines_before)
+            part_slice = PartSlice(part, taken, taken + len(rows), lines_before)
+            planner.add(part_slice, rows)
             taken += len(rows)
             if is_full():
                 break
-        segmenter.note_matches(part, matches.between(0, taken))
-        receipt = reader.receipt
-        lines += receipt.lines
-        examples = [example for example in receipt.examples if example.row < taken]
-        keep_examples(tally, examples, part, lines_before)
-        used.fallback_documents += 0 if reader.key in used.built else receipt.fallback_documents
-        used.built[reader.key] = receipt.built_by == run.id
+        planner.note_matches(part, matches.between(0, taken))
+        metadata = reader.metadata
+        lines += metadata.lines
+        examples = [example for example in metadata.examples if example.row < taken]
+        keep_examples(stats, examples, part, lines_before)
+        used.fallback_documents += 0 if reader.key in used.built else metadata.fallback_documents
+        used.built[reader.key] = metadata.built_by == run.id
         if run.recipe(source).is_tokenized:
-            used.why_slow.add(receipt.why_slow)
-        unreadable = tally.rows.unreadable
-        tally.files.add(part, taken == receipt.rows, tally.read - unreadable > readable, examples)
+            used.why_slow.add(metadata.why_slow)
+        unreadable = stats.rows.unreadable
+        stats.files.add(part, taken == metadata.rows, stats.read - unreadable > readable, examples)
         if is_full():
-            _note_narrow_sample(run, source, part, len(tally.files.blocks_read), used)
+            _note_narrow_sample(run, source, part, len(stats.files.blocks_read), used)
             break
-        if part.seed is not None and unreadable == tally.read > _HOPELESS_ROWS:
+        if part.seed is not None and unreadable == stats.read > _HOPELESS_ROWS:
             break
     if duplicates:
-        duplicates.cut(tally.read)
-    return tally, segmenter.finish()
+        duplicates.cut(stats.read)
+    return stats, planner.finish()
 
 
 def _note_narrow_sample(run: Run, source: int, last: Part, drawn_on: int, used: PartsUsed) -> None:
     spec, files = run.blend.sources[source], len(run.files(source))
-    if spec.files_at_once <= drawn_on < files and grain(run.store, last.file).whole:
+    if spec.files_at_once <= drawn_on < files and split_info(run.store, last.file).whole:
         used.narrow_samples[source] = (
             f"the sample of source `{spec.name}` draws on {drawn_on:,} of its {files:,} files, "
             "because each must be fetched whole; if they differ in kind, raise `files_at_once`"
@@ -108,20 +108,25 @@ def _note_narrow_sample(run: Run, source: int, last: Part, drawn_on: int, used: 
 
 
 def _up_to_cut(
-    run: Run, source: int, rows: pa.Table, tally: Tally, budget: int | None, max_rows: int | None
+    run: Run,
+    source: int,
+    rows: pa.Table,
+    stats: SourceStats,
+    budget: int | None,
+    max_rows: int | None,
 ) -> pa.Table:
     """Count and return the rows up to the first that meets a cap."""
     splits = ledger.splits_of(rows, run.blend.holdout)
     training = np.where(splits == 0, arrow.numbers(rows, "tokens"), 0).cumsum(dtype=np.int64)
-    count = len(rows) if max_rows is None else min(len(rows), max_rows - tally.read)
+    count = len(rows) if max_rows is None else min(len(rows), max_rows - stats.read)
     if budget is not None:
-        count = min(count, int(np.searchsorted(training, budget - tally.tokens)) + 1)
+        count = min(count, int(np.searchsorted(training, budget - stats.tokens)) + 1)
     rows, splits = rows.slice(0, count), splits[:count]
-    tally.read += count
-    tally.splits.update({name: int((splits == code).sum()) for code, name in enumerate(SPLITS)})
+    stats.read += count
+    stats.splits.update({name: int((splits == code).sum()) for code, name in enumerate(SPLITS)})
     powers = np.frexp(lengths_of(rows, run.recipe(source))[splits == 0])[1]
-    tally.lengths += np.bincount(powers, minlength=len(tally.lengths) + 1)[1:]
-    tally.tokens += int(training[count - 1])
-    tally.dropped += arrow.label_counts(rows, "dropped")
-    tally.changed += arrow.label_counts(rows, "changed")
+    stats.lengths += np.bincount(powers, minlength=len(stats.lengths) + 1)[1:]
+    stats.tokens += int(training[count - 1])
+    stats.dropped += arrow.label_counts(rows, "dropped")
+    stats.changed += arrow.label_counts(rows, "changed")
     return rows

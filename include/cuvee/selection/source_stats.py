@@ -8,11 +8,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cuvee.core import arrow
-from cuvee.core.errors import SourceError, some_of
+from cuvee.core.errors import SourceError, abbreviate
 from cuvee.curation.records import null_label
 from cuvee.parts.metadata import EXAMPLES_PER_REASON, Example
-from cuvee.selection.file_stats import FileTally
-from cuvee.selection.matches import Matches
+from cuvee.selection.file_stats import FileStats
+from cuvee.selection.matches import Duplicates
 from cuvee.sources.cuts import Part
 from cuvee.spec.findings import Rejected
 from cuvee.spec.manifest import Rows
@@ -21,7 +21,7 @@ from cuvee.store.runs import Run
 
 
 @dataclass
-class Tally:
+class SourceStats:
     """A source's rows up to its cut. Rows past the cut never reach it."""
 
     read: int = 0
@@ -32,7 +32,7 @@ class Tally:
     changed: Counter[str] = field(default_factory=Counter)
     rejected: list[Rejected] = field(default_factory=list)
     examples: Counter[str] = field(default_factory=Counter)
-    files: FileTally = field(default_factory=FileTally)
+    files: FileStats = field(default_factory=FileStats)
 
     @property
     def kept(self) -> int:
@@ -47,12 +47,12 @@ class Tally:
         return Rows(self.read, self.kept, _sorted(self.dropped), _sorted(self.changed))
 
 
-def require_documents(run: Run, source: int, tally: Tally) -> None:
-    if not tally.documents:
-        raise _nothing_to_train_on(run, source, tally)
-    _require_named_columns(run, source, tally)
+def require_documents(run: Run, source: int, stats: SourceStats) -> None:
+    if not stats.documents:
+        raise _nothing_to_train_on(run, source, stats)
+    _require_named_columns(run, source, stats)
     # Where each file is one document, a bad file is a bad row like any other.
-    if tally.read > 2 * len(tally.files.blocks_read) and (found := tally.files.first_unreadable()):
+    if stats.read > 2 * len(stats.files.blocks_read) and (found := stats.files.first_unreadable()):
         part, example = found
         raise SourceError(
             f"source `{run.blend.sources[source].name}`: {part.file.uri} has no readable row: "
@@ -61,7 +61,7 @@ def require_documents(run: Run, source: int, tally: Tally) -> None:
         )
 
 
-def _require_named_columns(run: Run, source: int, tally: Tally) -> None:
+def _require_named_columns(run: Run, source: int, stats: SourceStats) -> None:
     """A column that is null in every row is most likely misspelt."""
     recipe = run.recipe(source)
     copied = {
@@ -71,25 +71,25 @@ def _require_named_columns(run: Run, source: int, tally: Tally) -> None:
     asked = [(name, key, null_label(name, key)) for key in copied for name in sorted(copied[key])]
     asked += [(name, "columns", label) for name, label in recipe.optional_columns]
     for name, key, label in asked:
-        if tally.changed[label] == tally.kept:
+        if stats.changed[label] == stats.kept:
             message = f"source `{run.blend.sources[source].name}` has no `{name}` in any kept row"
             raise SourceError(message, f"correct that name in `{key}`, or leave it out")
 
 
 def keep_examples(
-    tally: Tally, examples: list[Example], part: Part, lines_before: int | None
+    stats: SourceStats, examples: list[Example], part: Part, lines_before: int | None
 ) -> None:
     for example in examples:
-        tally.examples[example.reason] += 1
-        if tally.examples[example.reason] <= EXAMPLES_PER_REASON:
+        stats.examples[example.reason] += 1
+        if stats.examples[example.reason] <= EXAMPLES_PER_REASON:
             line = (
                 lines_before + example.line if example.line and lines_before is not None else None
             )
             place = (part.file.name, example.offset, line)
-            tally.rejected.append(Rejected(example.reason, *place, example.detail, example.excerpt))
+            stats.rejected.append(Rejected(example.reason, *place, example.detail, example.excerpt))
 
 
-def duplicate_examples(rows: pa.Table, first_row: int, matches: Matches) -> list[Example]:
+def duplicate_examples(rows: pa.Table, first_row: int, matches: Duplicates) -> list[Example]:
     found = matches.between(first_row, first_row + len(rows))
     offsets, lines = (arrow.numbers(rows, name) for name in ("offset", "line"))
     return [
@@ -115,18 +115,18 @@ def matched(source: str, file: str, offset: int) -> str:
     return f"matches source `{source}`, {file}, offset {offset}"
 
 
-def _nothing_to_train_on(run: Run, source: int, tally: Tally) -> SourceError:
+def _nothing_to_train_on(run: Run, source: int, stats: SourceStats) -> SourceError:
     spec = run.blend.sources[source]
     subject = f"source `{spec.name}`"
-    if tally.kept:
-        message = f"{subject} has no training document: all {tally.kept:,} are held out"
+    if stats.kept:
+        message = f"{subject} has no training document: all {stats.kept:,} are held out"
         return SourceError(message, "lower `holdout`, or give the source more data")
-    if not tally.read:
-        files = some_of(file.uri for file in run.files(source))
+    if not stats.read:
+        files = abbreviate(file.uri for file in run.files(source))
         return SourceError(f"{subject} has no documents: no rows in {files}", "check the files")
-    reason = tally.dropped.most_common(1)[0][0]
-    example = next(rejected for rejected in tally.rejected if rejected.reason == reason)
-    counts = ", ".join(f"{count:,} {name}" for name, count in tally.dropped.most_common())
+    reason = stats.dropped.most_common(1)[0][0]
+    example = next(rejected for rejected in stats.rejected if rejected.reason == reason)
+    counts = ", ".join(f"{count:,} {name}" for name, count in stats.dropped.most_common())
     problem, hint = f"has no usable row ({counts})", "correct the data, or the source's settings"
     if reason == Dropped.MISSING_FIELD and spec.sample_type:
         hint = "map the sample's `fields` to the columns, or the tar's parts, that hold them"

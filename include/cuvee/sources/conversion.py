@@ -80,7 +80,7 @@ def regroup(blob: Blob, form: str, options: ReadOptions, target: io.RawIOBase, o
 
     from cuvee.sources.readers import parquet
 
-    with parquet.explained(origin):
+    with parquet.translate_errors(origin):
         if form == "parquet":
             file = parquet.open_parquet(blob)
             schema, size = file.schema_arrow, block_size(sum(parquet.group_sizes(file)))
@@ -100,7 +100,7 @@ def schema_names(blob: Blob, form: str, origin: str) -> list[str]:
     """The columns of a Parquet or Arrow file."""
     from cuvee.sources.readers import parquet
 
-    with parquet.explained(origin):
+    with parquet.translate_errors(origin):
         if form == "parquet":
             return list(parquet.open_parquet(blob).schema_arrow.names)
         return list(_arrow_batches(blob, origin)[0].names)

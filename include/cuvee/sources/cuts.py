@@ -51,7 +51,7 @@ class Part(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Grain:
+class SplitInfo:
     """How finely a file can be sampled."""
 
     blocks: int
@@ -72,9 +72,9 @@ def block_size(size: int) -> int:
     return min(max(size // _BLOCKS_WANTED, _SMALLEST_BLOCK), _LARGEST_BLOCK)
 
 
-def grain_by_size(file: SourceFile, whole: bool) -> Grain:
+def split_info_by_size(file: SourceFile, whole: bool) -> SplitInfo:
     size = content_size(file)
-    return Grain(max(-(-size // block_size(size)), 1), whole)
+    return SplitInfo(max(-(-size // block_size(size)), 1), whole)
 
 
 def parts_in_input_order(files: list[SourceFile]) -> Iterator[Part]:
@@ -84,13 +84,15 @@ def parts_in_input_order(files: list[SourceFile]) -> Iterator[Part]:
 
 
 def parts_in_sampled_order(
-    files: list[SourceFile], grains: list[Grain], seed: int, files_at_once: int
+    files: list[SourceFile], split_infos: list[SplitInfo], seed: int, files_at_once: int
 ) -> Iterator[Part]:
     """Interleave the files by the fraction read, so that every prefix is an even sample."""
     offsets = [_salt(file, seed) / 2**64 for file in files]
     spans = [(0.0, 1.0)] * len(files)
     # Touching every compressed file would download the whole dataset, so they take turns.
-    whole = sorted((i for i, grain in enumerate(grains) if grain.whole), key=offsets.__getitem__)
+    whole = sorted(
+        (i for i, split_info in enumerate(split_infos) if split_info.whole), key=offsets.__getitem__
+    )
     total, before = max(sum(files[i].size for i in whole), 1), 0
     for start in range(0, len(whole), files_at_once):
         cohort = whole[start : start + files_at_once]
@@ -100,7 +102,7 @@ def parts_in_sampled_order(
         before += size
 
     def placed(i: int) -> Iterator[tuple[float, int, Part]]:
-        file, blocks, (start, width) = files[i], grains[i].blocks, spans[i]
+        file, blocks, (start, width) = files[i], split_infos[i].blocks, spans[i]
         # The salt's other half, so that rank in a cohort says nothing about the offset.
         offset = offsets[i] * 2**26 % 1
         most = max(PART_SIZE * blocks // max(content_size(file), 1), 1)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from cuvee.core.errors import SourceError, some_of
+from cuvee.core.errors import SourceError, abbreviate
 from cuvee.spec.listing import SourceFile
 
 _FORMATS = {
@@ -131,7 +131,7 @@ def pick_data(
     if structured := [name for name in data if named_format(name) != "text"]:
         data, others = structured, others + [n for n in data if named_format(n) == "text"]
     if not data:
-        found = f", only {some_of(others)}" if others else ""
+        found = f", only {abbreviate(others)}" if others else ""
         hint = READABLE if others else "check the spelling; relative paths start at the blend file"
         hint = _MEDIA_LAYOUTS if samples else hint
         raise SourceError(f"found no data files at {origin}{found}", hint)

@@ -20,7 +20,7 @@ OUTSIDE = "outside"
 
 
 @dataclass(frozen=True)
-class Matches:
+class PathMatches:
     root: str
     files: _Found
     skipped: list[str]
@@ -80,17 +80,17 @@ def require_local_paths(locations: Iterable[str], store_root: str, samples: bool
 
 def match_path(
     location: str, store_root: str, samples: bool = False, s3: S3Settings | None = None
-) -> Matches:
+) -> PathMatches:
     """What a file, folder or glob stands for. A file named outright may have any name."""
     root, found = _on_s3(location, s3) if location.startswith("s3://") else _on_disk(location)
     if location in found:
-        return Matches(posixpath.dirname(location), {location: found[location]}, [])
+        return PathMatches(posixpath.dirname(location), {location: found[location]}, [])
     # A store inside the folder must not feed its own files to the next build.
     if f"{store_root}/".startswith(f"{root}/"):
         found = {uri: v for uri, v in found.items() if not uri.startswith(f"{store_root}/")}
     names = sorted(uri.removeprefix(f"{root}/") for uri in found)
     data, skipped = pick_data(names, location, samples)
-    return Matches(root, {f"{root}/{name}": found[f"{root}/{name}"] for name in data}, skipped)
+    return PathMatches(root, {f"{root}/{name}": found[f"{root}/{name}"] for name in data}, skipped)
 
 
 def _rooted(uri: str) -> str:
@@ -111,13 +111,13 @@ def _on_disk(location: str) -> tuple[str, _Found]:
 
 
 def _on_s3(location: str, s3: S3Settings | None) -> tuple[str, _Found]:
-    from cuvee.store.s3_client import explained, pages, split_uri
+    from cuvee.store.s3_client import pages, split_uri, translate_errors
 
     root, wildcards = split_pattern(location)
     bucket, prefix = split_uri(root)
     covers = matcher(wildcards)
     found: _Found = {}
-    with explained(location, SourceError):
+    with translate_errors(location, SourceError):
         for page in pages(bucket, prefix, s3):
             for entry in page.get("Contents", []):
                 uri = f"s3://{bucket}/{entry['Key']}"

@@ -39,7 +39,7 @@ class _InMemory:
 
 def peek(store: Store, file: SourceFile, options: ReadOptions) -> Iterator[RowBatch]:
     """Each batch's `share` says how much of the file it stands for."""
-    if options.accessors and named_format(file.name) == "tar":
+    if options.field_paths and named_format(file.name) == "tar":
         # Its samples are known only once all of it has been listed.
         batches = reading.read_part(store, next(parts_in_input_order([file])), options)
     else:
@@ -70,7 +70,7 @@ def _first_rows(store: Store, file: SourceFile, options: ReadOptions) -> Iterato
     if content.is_columnar:
         if content.is_wrapped or content.format != "parquet":
             # These cannot be read from their start alone.
-            blob = reading.make_cuttable(store, file, options, sampled=False).blob
+            blob = reading.make_splittable(store, file, options, sampled=False).blob
         covered = 0.0
         for batch in islice(reading.parquet_batches(blob, file, options), _MOST_GROUPS):
             yield batch
@@ -79,8 +79,8 @@ def _first_rows(store: Store, file: SourceFile, options: ReadOptions) -> Iterato
         return
     if content.is_wrapped or content.format != "jsonl":
         blob, share = _rewritten_start(blob, file, options)
-    for run in jsonl.line_runs(blob, 0, min(_PEEK_SIZE, blob.size), options.longest):
-        batch = jsonl.parse_run(run, options, blob.size, content.places)
+    for chunk in jsonl.line_chunks(blob, 0, min(_PEEK_SIZE, blob.size), options.longest):
+        batch = jsonl.parse_chunk(chunk, options, blob.size, content.places)
         yield replace(batch, share=batch.share * share)
 
 

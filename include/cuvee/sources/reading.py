@@ -10,7 +10,7 @@ from cuvee.core.hashing import digest
 from cuvee.core.threads import read_ahead
 from cuvee.core.units import KIB
 from cuvee.sources import conversion
-from cuvee.sources.cuts import Grain, Part, grain_by_size
+from cuvee.sources.cuts import Part, SplitInfo, split_info_by_size
 from cuvee.sources.folders import raw_folder
 from cuvee.sources.locations.blobs import open_blob
 from cuvee.sources.locations.disk import LocalFile
@@ -33,7 +33,7 @@ _SMALL_FILE = 256 * KIB
 
 
 @dataclass(frozen=True)
-class Cuttable:
+class SplittableFile:
     """A file's content in a form whose blocks can be read one by one."""
 
     blob: Blob
@@ -44,21 +44,21 @@ class Cuttable:
     """The tar whose members the rows point to."""
 
 
-def grain(store: Store, file: SourceFile) -> Grain:
+def split_info(store: Store, file: SourceFile) -> SplitInfo:
     """How to sample a file. Only Parquet needs more than the listing: its footer, once."""
     if is_compressed(file.name) or named_format(file.name) != "parquet":
         may_be_array = file.name.lower().endswith(".json")
-        return grain_by_size(file, whole=may_be_array or needs_rewriting(file.name))
+        return split_info_by_size(file, whole=may_be_array or needs_rewriting(file.name))
     key = f"{raw_folder(file)}/row-groups-{ALGORITHM}.json"
     groups = store.cached(key, int)
     if groups is None:
         blob, groups = open_blob(store, file), 0
         if blob.read(0, sniffing.HEAD_SIZE).startswith(b"PAR1"):
-            with parquet.explained(file.uri):
+            with parquet.translate_errors(file.uri):
                 opened = parquet.open_parquet(blob)
-                groups = opened.num_row_groups if parquet.can_cut_in_place(opened, True) else 0
+                groups = opened.num_row_groups if parquet.can_split_in_place(opened, True) else 0
         store.save(key, groups)
-    return Grain(groups, whole=False) if groups else grain_by_size(file, whole=True)
+    return SplitInfo(groups, whole=False) if groups else split_info_by_size(file, whole=True)
 
 
 def costs_whole(file: SourceFile) -> bool:
@@ -70,19 +70,19 @@ class _NotStagedError(Exception):
     """The file has still to be converted."""
 
 
-def is_cuttable(store: Store, file: SourceFile, options: ReadOptions, sampled: bool) -> bool:
+def is_splittable(store: Store, file: SourceFile, options: ReadOptions, sampled: bool) -> bool:
     """Whether a file that is at hand can be read in parts with no more converting."""
     try:
-        make_cuttable(store, file, options, sampled, may_stage=False)
+        make_splittable(store, file, options, sampled, may_stage=False)
     except (_NotStagedError, CuveeError):
         # An error is for the job that works on the file to heal or report.
         return False
     return True
 
 
-def make_cuttable(
+def make_splittable(
     store: Store, file: SourceFile, options: ReadOptions, sampled: bool, may_stage: bool = True
-) -> Cuttable:
+) -> SplittableFile:
     """Open a file, first downloading and restaging it if that is needed and not yet done."""
 
     def staged(name: str, write: Callable[[Blob, PagedWriter], None]) -> Blob:
@@ -103,7 +103,7 @@ def make_cuttable(
     blob = open_blob(store, file)
     if isinstance(blob, HubRanges) and (not sampled or costs_whole(file)):
         blob = download(store, file)
-    if options.accessors and named_format(file.name) == "tar":
+    if options.field_paths and named_format(file.name) == "tar":
         if compression_of(blob.read(0, sniffing.HEAD_SIZE)):
             blob = staged(
                 "tar", lambda whole, target: target.writelines(conversion.unpacked(whole, file))
@@ -112,28 +112,28 @@ def make_cuttable(
             "adjacent-samples",
             lambda whole, target: target.writelines(sample_records(whole, file.uri)),
         )
-        return Cuttable(rows, "carried", archive=blob)
+        return SplittableFile(rows, "carried", archive=blob)
     content = conversion.content_of(blob, file)
     if content.is_wrapped or not (content.is_columnar or content.format == "jsonl"):
         # Only tables and text are rewritten differently for different sources.
         by_source = (content.format, options) if content.places == "carried" else ()
         blob = staged(f"plain-{digest(*by_source)}", rewrite)
     if not content.is_columnar:
-        return Cuttable(blob, content.places)
-    with parquet.explained(file.uri):
-        if content.format == "parquet" and parquet.can_cut_in_place(
+        return SplittableFile(blob, content.places)
+    with parquet.translate_errors(file.uri):
+        if content.format == "parquet" and parquet.can_split_in_place(
             parquet.open_parquet(blob), sampled
         ):
-            return Cuttable(blob)
+            return SplittableFile(blob)
     blob = staged(
         f"regrouped-{digest(options.columns)}",
         lambda whole, target: conversion.regroup(whole, content.format, options, target, file.uri),
     )
-    return Cuttable(blob, regrouped=True)
+    return SplittableFile(blob, regrouped=True)
 
 
 def read_part(store: Store, part: Part, options: ReadOptions) -> Iterator[RowBatch]:
-    content = make_cuttable(store, part.file, options, part.seed is not None)
+    content = make_splittable(store, part.file, options, part.seed is not None)
     return with_any_media(_rows(content, part, options), store, part.file, options, content.archive)
 
 
@@ -146,25 +146,27 @@ def with_any_media(
 ) -> Iterator[RowBatch]:
     for batch in batches:
         yield from (
-            with_media(batch, store, file, archive, options) if options.accessors else [batch]
+            with_media(batch, store, file, archive, options) if options.field_paths else [batch]
         )
 
 
-def _rows(content: Cuttable, part: Part, options: ReadOptions) -> Iterator[RowBatch]:
+def _rows(content: SplittableFile, part: Part, options: ReadOptions) -> Iterator[RowBatch]:
     if not content.places:
         return parquet_batches(content.blob, part.file, options, part, content.regrouped)
     options = replace(options, longest=_longest_line(options, content.places))
-    runs = _runs(content.blob, part, options.longest)
-    return (jsonl.parse_run(run, options, content.blob.size, content.places) for run in runs)
+    chunks = _line_chunks(content.blob, part, options.longest)
+    return (
+        jsonl.parse_chunk(chunk, options, content.blob.size, content.places) for chunk in chunks
+    )
 
 
 def fetch_ranges(store: Store, part: Part, options: ReadOptions) -> None:
     """Download what `read_part` will ask for, by asking for it."""
-    content = make_cuttable(store, part.file, options, part.seed is not None)
+    content = make_splittable(store, part.file, options, part.seed is not None)
     if isinstance(content.blob, HubRanges):
         # JSONL need not be parsed for that.
         reads = (
-            _runs(content.blob, part, options.longest)
+            _line_chunks(content.blob, part, options.longest)
             if content.places
             else read_part(store, part, options)
         )
@@ -180,7 +182,7 @@ def parquet_batches(
 ) -> Iterator[RowBatch]:
     """A part's rows, or with no part, all."""
     part = part or Part(file, blocks=1, first=0, count=1)
-    with parquet.explained(file.uri):
+    with parquet.translate_errors(file.uri):
         opened = parquet.open_parquet(blob)
         present = present_columns(opened.schema_arrow.names, options, file.uri)
         starts = parquet.group_starts(opened)
@@ -199,10 +201,10 @@ def _longest_line(options: ReadOptions, places: str) -> int:
     return 6 * options.longest + KIB if places == "carried" else options.longest
 
 
-def _runs(blob: Blob, part: Part, longest: int) -> Iterator[jsonl.Run]:
-    def in_block(block: int) -> Iterator[jsonl.Run]:
+def _line_chunks(blob: Blob, part: Part, longest: int) -> Iterator[jsonl.LineChunk]:
+    def in_block(block: int) -> Iterator[jsonl.LineChunk]:
         span = _share(blob.size, block, part.blocks)
-        return jsonl.line_runs(blob, span.start, span.stop, longest) if span else iter(())
+        return jsonl.line_chunks(blob, span.start, span.stop, longest) if span else iter(())
 
     blocks = part.block_numbers()
     if len(blocks) == 1 or isinstance(blob, LocalFile):

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cuvee.spec.mixture import Ingredient, Mixture, Portion
+from cuvee.spec.mixture import Mixture, SourceAmounts, SourceShare
 from cuvee.spec.outputs import Outputs
 from cuvee.spec.reasons import UNREADABLE
 from cuvee.spec.recipe import Recipe
@@ -221,7 +221,7 @@ class Manifest(Struct, frozen=True, dict=True):
         sources = {}
         for one in self.sources:
             sizes = (one.tokens or None, joined.get(one.name, one.documents))
-            sources[one.name] = Ingredient(one.weight, one.budget, *sizes, one.blending)
+            sources[one.name] = SourceAmounts(one.weight, one.budget, *sizes, one.blending)
         return Mixture(sources)
 
     @property
@@ -229,5 +229,5 @@ class Manifest(Struct, frozen=True, dict=True):
         """The sources that are not joined to another."""
         return [one for one in self.sources if not self.mixture.sources[one.name].is_joined]
 
-    def portion(self, source: SourceEntry) -> Portion:
+    def portion(self, source: SourceEntry) -> SourceShare:
         return self.mixture.portions[source.name]

@@ -6,7 +6,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Ingredient:
+class SourceAmounts:
     """A source's training data, as built or as estimated."""
 
     weight: float
@@ -45,7 +45,7 @@ class Ingredient:
 
 
 @dataclass(frozen=True)
-class Portion:
+class SourceShare:
     requested: float
     achieved: float
     epochs: float
@@ -54,7 +54,7 @@ class Portion:
 
 @dataclass(frozen=True)
 class Mixture:
-    sources: dict[str, Ingredient]
+    sources: dict[str, SourceAmounts]
 
     @cached_property
     def unit(self) -> str:
@@ -75,7 +75,7 @@ class Mixture:
         return any(one.is_joined for one in self.sources.values())
 
     @cached_property
-    def portions(self) -> dict[str, Portion]:
+    def portions(self) -> dict[str, SourceShare]:
         sizes = {name: self._size(one) for name, one in self.sources.items()}
         weights = {name: self._weight(one) for name, one in self.sources.items()}
         all_sizes, all_weights = sum(sizes.values()) or 1, sum(weights.values()) or 1
@@ -88,13 +88,13 @@ class Mixture:
                 epochs = one.repetitions
             else:
                 epochs = requested / achieved if achieved else 1
-            portions[name] = Portion(requested, achieved, epochs)
+            portions[name] = SourceShare(requested, achieved, epochs)
         return portions
 
-    def _size(self, source: Ingredient) -> int:
+    def _size(self, source: SourceAmounts) -> int:
         return (source.tokens or 0) if self.unit == "tokens" else source.drawn
 
-    def _weight(self, source: Ingredient) -> float:
+    def _weight(self, source: SourceAmounts) -> float:
         if self.by_passes:
             return source.drawn * source.repetitions
         return 0 if source.is_joined else source.weight

@@ -24,7 +24,7 @@ class Request(Struct, frozen=True, kw_only=True):
     """False if the store is only a cache, which Megatron will never be told about."""
 
 
-class Ticket(Struct, frozen=True, omit_defaults=True):
+class TaskRef(Struct, frozen=True, omit_defaults=True):
     store: str
     run: str
     source: int = 0

@@ -14,7 +14,7 @@ def _enough_memory(size: int) -> int:
     return size
 
 
-class StepResources(Section):
+class StageResources(Section):
     cpus: Annotated[Positive, Field(ge=0.001, le=1024)] | None = None
     memory: Annotated[Size, AfterValidator(_enough_memory)] | None = None
     queue: Name | None = None
@@ -24,18 +24,20 @@ class StepResources(Section):
 class Resources(Section):
     """Where and how widely each step runs. Nothing here changes a release."""
 
-    resolve: StepResources = StepResources()
-    plan: StepResources = StepResources()
-    download: StepResources = StepResources()
-    process: StepResources = StepResources()
-    select: StepResources = StepResources()
-    assemble: StepResources = StepResources()
+    resolve: StageResources = StageResources()
+    plan: StageResources = StageResources()
+    download: StageResources = StageResources()
+    process: StageResources = StageResources()
+    select: StageResources = StageResources()
+    assemble: StageResources = StageResources()
     # pydantic has a method of that name.
-    validation: StepResources = Field(StepResources(), alias="validate")
-    publish: StepResources = StepResources()
+    validation: StageResources = Field(StageResources(), alias="validate")
+    publish: StageResources = StageResources()
 
     model_config = ConfigDict(serialize_by_alias=True)
 
-    def of(self, step: str) -> StepResources:
-        found: StepResources = getattr(self, "validation" if step.startswith("validate") else step)
+    def of(self, stage: str) -> StageResources:
+        found: StageResources = getattr(
+            self, "validation" if stage.startswith("validate") else stage
+        )
         return found

@@ -2,21 +2,21 @@
 
 from functools import partial
 
-from cuvee.core.jobs import Advance, Job
+from cuvee.core.jobs import Job, ProgressCallback
 from cuvee.outputs.megatron.writer import write_shards
-from cuvee.selection.shard_plans import Segment, SegmentReceipt, receipt_key, segment_jobs
-from cuvee.spec.requests import Ticket
+from cuvee.selection.shard_plans import ShardMetadata, ShardPlan, metadata_key, shard_jobs
+from cuvee.spec.requests import TaskRef
 from cuvee.stages.exports import export_jobs, write_export
-from cuvee.stages.validate import segment_problems
-from cuvee.stages.validated_files import write_unless_sound
+from cuvee.stages.validate import shard_problems
+from cuvee.stages.validated_files import write_unless_valid
 from cuvee.store.runs import Run
 
 
-def assemble(ticket: Ticket) -> list[Job]:
-    return segment_jobs(ticket, _assemble) + export_jobs(ticket, write_export)
+def assemble(task_ref: TaskRef) -> list[Job]:
+    return shard_jobs(task_ref, _assemble) + export_jobs(task_ref, write_export)
 
 
-def _assemble(run: Run, segment: Segment, advance: Advance) -> None:
-    check = partial(segment_problems, run, segment.key)
-    write = partial(write_shards, run, segment, advance)
-    write_unless_sound(run, receipt_key(segment.key), SegmentReceipt, check, write)
+def _assemble(run: Run, shard_plan: ShardPlan, advance: ProgressCallback) -> None:
+    check = partial(shard_problems, run, shard_plan.key)
+    write = partial(write_shards, run, shard_plan, advance)
+    write_unless_valid(run, metadata_key(shard_plan.key), ShardMetadata, check, write)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cuvee.config.blend_file import BlendFile
-from cuvee.core.errors import BlendError, some_of, suggest
+from cuvee.core.errors import BlendError, abbreviate, suggest
 from cuvee.quality.metrics import COLUMNS
 from cuvee.quality.rules import rules_for
 from cuvee.quality.suite import configured
@@ -22,7 +22,7 @@ def blend_warnings(blend: Blend) -> list[str]:
     for source in blend.sources:
         if lost := _lost_evaluation_sets(blend, source):
             warnings.append(
-                f"source `{source.name}` is not decontaminated against {some_of(lost)}, because "
+                f"source `{source.name}` is not decontaminated against {abbreviate(lost)}, because "
                 "its own `curation` replaces the blend's; list `decontaminate` there too"
             )
     return warnings

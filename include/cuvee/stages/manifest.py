@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from cuvee import __version__
 from cuvee.core.hashing import digest
 from cuvee.core.threads import read_ahead
-from cuvee.outputs.export import ExportReceipt
-from cuvee.outputs.published import RunFacts
+from cuvee.outputs.export import ExportMetadata
+from cuvee.outputs.published import RunInfo
 from cuvee.releases.pointer import now
-from cuvee.selection.shard_plans import SegmentReceipt, receipt_key
+from cuvee.selection.shard_plans import ShardMetadata, metadata_key
 from cuvee.spec.findings import Rejected
 from cuvee.spec.manifest import FORMAT, SETTINGS, Manifest, OutputFile, OutputRows, SourceEntry
 from cuvee.stages.select import Selected, Selection
@@ -35,12 +35,12 @@ def describe(run: Run, selection: Selection) -> Manifest:
             entry.max_samples,
             entry.listing,
             entry.recipe.identity,
-            chosen.segments,
+            chosen.shard_plans,
             *filter(None, [entry.blending]),
         )
         for entry, chosen in zip(sources, selection.sources, strict=True)
     ]
-    folders = dict.fromkeys(keys.unit(receipt) for receipt, _ in selection.exports)
+    folders = dict.fromkeys(keys.unit(metadata) for metadata, _ in selection.exports)
     release = digest(FORMAT, blend.name, settings, identities, *folders)[:12]
     tokenizer = run.resolved.tokenizer
     return Manifest(
@@ -48,9 +48,9 @@ def describe(run: Run, selection: Selection) -> Manifest:
     )
 
 
-def run_facts(run: Run, selection: Selection) -> RunFacts:
+def run_info(run: Run, selection: Selection) -> RunInfo:
     resolved = run.resolved
-    return RunFacts(
+    return RunInfo(
         built_at=now(),
         built_by=resolved.requested_by,
         experiment=resolved.experiment,
@@ -68,14 +68,18 @@ def rejected_rows(run: Run, selection: Selection) -> dict[str, list[Rejected]]:
 
 def _outputs(run: Run, selection: Selection) -> tuple[list[OutputFile], list[OutputRows]]:
     names = [source.name for source in run.blend.sources]
-    receipts = read_ahead(lambda made: run.store.load(made[0], ExportReceipt), selection.exports)
+    metadata_files = read_ahead(
+        lambda made: run.store.load(made[0], ExportMetadata), selection.exports
+    )
     files, totals = [], dict[tuple[str, int, str], OutputRows]()
     counted_folders: dict[str, str] = {}
-    for (receipt_at, source), receipt in zip(selection.exports, receipts, strict=True):
-        files += [replace(f, source="" if source is None else names[source]) for f in receipt.files]
-        for source, rows in receipt.rows:
+    for (metadata_at, source), metadata in zip(selection.exports, metadata_files, strict=True):
+        files += [
+            replace(f, source="" if source is None else names[source]) for f in metadata.files
+        ]
+        for source, rows in metadata.rows:
             # Each format of an output has a folder, and all hold the same rows.
-            folder = keys.unit(receipt_at)
+            folder = keys.unit(metadata_at)
             if counted_folders.setdefault(rows.output, folder) != folder:
                 continue
             key = (rows.output, source, rows.split)
@@ -87,8 +91,8 @@ def _outputs(run: Run, selection: Selection) -> tuple[list[OutputFile], list[Out
 
 def _entry(run: Run, index: int, chosen: Selected) -> SourceEntry:
     source, pin = run.blend.sources[index], run.resolved.lock.sources[index]
-    receipts = list(
-        read_ahead(lambda key: run.store.load(receipt_key(key), SegmentReceipt), chosen.segments)
+    metadata_files = list(
+        read_ahead(lambda key: run.store.load(metadata_key(key), ShardMetadata), chosen.shard_plans)
     )
     weight = float(source.weight)
     return SourceEntry(
@@ -103,7 +107,7 @@ def _entry(run: Run, index: int, chosen: Selected) -> SourceEntry:
         revision=pin.commit,
         listing=pin.listing,
         recipe=run.recipe(index),
-        shards=[shard for receipt in receipts for shard in receipt.shards],
-        ledgers=[receipt.ledger for receipt in receipts],
+        shards=[shard for metadata in metadata_files for shard in metadata.shards],
+        ledgers=[metadata.ledger for metadata in metadata_files],
         blending=source.blending,
     )

@@ -9,7 +9,7 @@ import msgspec
 
 from cuvee.config.blend_file import BlendFile
 from cuvee.config.lock_file import lock_command, read_lock
-from cuvee.core.errors import BlendError, SourceError, TokenizerError, about_source, some_of
+from cuvee.core.errors import BlendError, SourceError, TokenizerError, abbreviate, source_context
 from cuvee.curation.pinning import pin_steps, steps_not_covered
 from cuvee.sources.listing import list_place
 from cuvee.sources.locations.hub.listing import pin_dataset
@@ -46,7 +46,7 @@ def pin_blend(
     moving = [source.location for source in file.blend.sources if source.name in unpinned]
     for source in file.blend.sources:
         pin = lock.pin_for(source.location) if lock and source.location not in moving else None
-        with about_source(source.name):
+        with source_context(source.name):
             listing = list_place(store, file, source, pin, commit_of)
         pins.append(_source_pin(source, listing))
         if pin and pin.listing != pins[-1].listing:
@@ -55,14 +55,16 @@ def pin_blend(
         if stated := source.license or listing.license:
             licenses[source.name] = stated
         if listing.skipped:
-            skipped = some_of(listing.skipped)
+            skipped = abbreviate(listing.skipped)
             warnings.append(
                 f"source `{source.name}` passes over {skipped}; to read one, name it outright"
             )
         if len(splits := splits_among(found.name for found in listing.files)) > 1:
-            warnings.append(f"source `{source.name}` takes all of {some_of(splits)} as one split")
+            warnings.append(
+                f"source `{source.name}` takes all of {abbreviate(splits)} as one split"
+            )
         if empty := [found.name for found in listing.files if not found.size]:
-            warnings.append(f"source `{source.name}` has empty files: {some_of(empty)}")
+            warnings.append(f"source `{source.name}` has empty files: {abbreviate(empty)}")
     blend, (step_pins, steps) = file.blend, pin_steps(store, file, lock)
     recipes = [
         recipe_for(blend, source, tokenizer.sha256 if tokenizer else "", curation)
@@ -118,11 +120,11 @@ def _changed(
     before = pin.files or store.cached(keys.listing(pin.listing), list[ListedFile])
     if before:
         changes = msgspec.structs.asdict(compare_listings(before, listed(files)))
-        detail = "; ".join(f"{some_of(names)} {how}" for how, names in changes.items() if names)
+        detail = "; ".join(f"{abbreviate(names)} {how}" for how, names in changes.items() if names)
     else:
         size = sum(found.size for found in files)
         detail = (
-            f"{source.hf_dataset or some_of(source.path)} has {len(files):,} files of {size:,} "
+            f"{source.hf_dataset or abbreviate(source.path)} has {len(files):,} files of {size:,} "
             f"bytes, where {pin.file_count:,} of {pin.size:,} were pinned"
         )
     return SourceError(
@@ -139,7 +141,7 @@ def required_lock(file: BlendFile, path: Path) -> Lock:
             hint = f"to reproduce a release, copy its blend.lock to that name; otherwise {hint}"
         raise BlendError(f"{path} does not exist", hint)
     if missing := not_covered(file, lock):
-        raise BlendError(f"{path} does not cover {some_of(missing)}", lock_hint(file))
+        raise BlendError(f"{path} does not cover {abbreviate(missing)}", lock_hint(file))
     return lock
 
 

@@ -13,16 +13,16 @@ from cuvee.core.threads import read_ahead
 from cuvee.core.units import GIB, MIB
 from cuvee.parts import ledger
 from cuvee.parts.build import build_part
-from cuvee.parts.metadata import PartReceipt, is_capped, part_key, parts_with_receipts
+from cuvee.parts.metadata import PartMetadata, is_capped, part_key, parts_with_receipts
 from cuvee.parts.reader import PartReader
 from cuvee.sources.cuts import Part, content_size
 from cuvee.sources.locations.hub.download import downloaded, on_hub
 from cuvee.sources.names import needs_rewriting
 from cuvee.sources.readers.options import read_options
-from cuvee.sources.reading import is_cuttable
+from cuvee.sources.reading import is_splittable
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import Recipe
-from cuvee.spec.requests import Ticket
+from cuvee.spec.requests import TaskRef
 from cuvee.stages.where_columns import require_where_columns
 from cuvee.store.runs import Run, in_batches, open_run
 
@@ -34,25 +34,25 @@ _MARGIN = 1.2
 _PROBE_SIZE, _LONGEST_PROBE = MIB, 64 * MIB
 
 
-class Fetch(Struct, frozen=True):
+class Download(Struct, frozen=True):
     file: SourceFile
     parts: list[Part]
 
 
 @dataclass(frozen=True)
-class Rate:
+class Yield:
     """The rows and training tokens in some amount of a source."""
 
     size: float = 0
     rows: float = 0
     tokens: float = 0
 
-    def __add__(self, other: "Rate") -> "Rate":
-        return Rate(self.size + other.size, self.rows + other.rows, self.tokens + other.tokens)
+    def __add__(self, other: "Yield") -> "Yield":
+        return Yield(self.size + other.size, self.rows + other.rows, self.tokens + other.tokens)
 
-    def scaled_to(self, size: float) -> "Rate":
+    def scaled_to(self, size: float) -> "Yield":
         factor = size / max(self.size, 1)
-        return Rate(size, self.rows * factor, self.tokens * factor)
+        return Yield(size, self.rows * factor, self.tokens * factor)
 
 
 @dataclass
@@ -60,9 +60,9 @@ class Schedule:
     """A walk along a source's parts: what receipts say, and what the rest is expected to hold."""
 
     cached: int = 0
-    known: Rate = field(default_factory=Rate)
+    known: Yield = field(default_factory=Yield)
     pending: list[Part] = field(default_factory=list)
-    expected: Rate = field(default_factory=Rate)
+    expected: Yield = field(default_factory=Yield)
 
     def meets(self, budget: int | None, max_rows: int | None) -> bool:
         pairs = [
@@ -72,12 +72,12 @@ class Schedule:
         return any(cap and expected >= _MARGIN * (cap - known) for cap, known, expected in pairs)
 
 
-def plan(ticket: Ticket, budget: int | None = None) -> list[Ticket]:
+def plan(task_ref: TaskRef, budget: int | None = None) -> list[TaskRef]:
     """One ticket for each batch of `download` and `process`; none if everything is cached.
 
     `budget` replaces the source's share of the blend's.
     """
-    run, source = open_run(ticket), ticket.source
+    run, source = open_run(task_ref), task_ref.source
     recipe = run.recipe(source)
     walk = schedule(run, source, budget or run.blend.budgets[source])
     parts = distinct_parts(walk.pending, recipe)
@@ -94,12 +94,12 @@ def plan(ticket: Ticket, budget: int | None = None) -> list[Ticket]:
         run.save(f"process-{source}-{batch}", processed)
     run.save(f"plan-{source}", [part_key(part, recipe) for part in parts])
     return [
-        replace(run.ticket_for(source, batch), has_downloads=bool(downloads[batch]))
+        replace(run.task_ref_for(source, batch), has_downloads=bool(downloads[batch]))
         for batch in range(count)
     ]
 
 
-def _has_work(run: Run, source: int, fetch: Fetch) -> bool:
+def _has_work(run: Run, source: int, fetch: Download) -> bool:
     """Whether a file must be copied from the Hub, or converted once for all of its parts."""
     if on_hub(fetch.file):
         if not downloaded(run.store, fetch.file):
@@ -108,11 +108,11 @@ def _has_work(run: Run, source: int, fetch: Fetch) -> bool:
         # Not worth a request to find out: if it is needed after all, `process` does it.
         return False
     options, sampled = read_options(run.recipe(source)), fetch.parts[0].seed is not None
-    return not is_cuttable(run.store, fetch.file, options, sampled)
+    return not is_splittable(run.store, fetch.file, options, sampled)
 
 
 def schedule(
-    run: Run, source: int, budget: int | None, guess: Callable[[], Rate] | None = None
+    run: Run, source: int, budget: int | None, guess: Callable[[], Yield] | None = None
 ) -> Schedule:
     """Walk until the caps are met: exactly where receipts exist, and by estimate past them.
 
@@ -120,15 +120,15 @@ def schedule(
     """
     max_rows = run.blend.sources[source].max_samples
     walk, has_columns = Schedule(), False
-    for part, receipt in parts_with_receipts(run, source):
-        if receipt is None and not (has_columns or walk.known.tokens):
+    for part, metadata in parts_with_receipts(run, source):
+        if metadata is None and not (has_columns or walk.known.tokens):
             require_where_columns(run, source)
             has_columns = True
-        walk.cached += receipt is not None
+        walk.cached += metadata is not None
         too_little = walk.known.size < (_PROBE_SIZE if walk.known.tokens else _LONGEST_PROBE)
-        if receipt is None and too_little and not guess and is_capped(run, source):
-            receipt = build_part(run, source, part)
-        if receipt is None:
+        if metadata is None and too_little and not guess and is_capped(run, source):
+            metadata = build_part(run, source, part)
+        if metadata is None:
             rate = guess() if guess and too_little else walk.known
             if budget and not rate.tokens:
                 # With no rate to go by, leave it to select, which stops at a useless source.
@@ -136,8 +136,8 @@ def schedule(
             walk.pending.append(part)
             walk.expected = rate.scaled_to(walk.expected.size + work_size(part))
         else:
-            tokens = _training_tokens(run, source, part, receipt)
-            walk.known += Rate(work_size(part), receipt.rows, tokens)
+            tokens = _training_tokens(run, source, part, metadata)
+            walk.known += Yield(work_size(part), metadata.rows, tokens)
         if walk.meets(budget, max_rows):
             break
     return walk
@@ -148,23 +148,23 @@ def distinct_parts(parts: list[Part], recipe: Recipe) -> list[Part]:
     return list({part_key(part, recipe): part for part in parts}.values())
 
 
-def fetches_for(parts: list[Part]) -> list[Fetch]:
+def fetches_for(parts: list[Part]) -> list[Download]:
     by_file: defaultdict[SourceFile, list[Part]] = defaultdict(list)
     for part in parts:
         by_file[part.file].append(part)
-    return [Fetch(file, needed) for file, needed in by_file.items()]
+    return [Download(file, needed) for file, needed in by_file.items()]
 
 
 def work_size(part: Part) -> int:
     return content_size(part.file) * part.count // part.blocks
 
 
-def _training_tokens(run: Run, source: int, part: Part, receipt: PartReceipt) -> int:
+def _training_tokens(run: Run, source: int, part: Part, metadata: PartMetadata) -> int:
     holdout = run.blend.holdout
     if not (holdout.splits and run.blend.target_tokens):
-        return round(receipt.tokens * (1 - holdout.valid - holdout.test))
+        return round(metadata.tokens * (1 - holdout.valid - holdout.test))
     # Exactly, or a budget that the cache already meets could schedule one part more.
     return sum(
         int(arrow.numbers(rows, "tokens")[ledger.splits_of(rows, holdout) == 0].sum())
-        for rows in PartReader(run, source, part, receipt).ledger()
+        for rows in PartReader(run, source, part, metadata).ledger()
     )

@@ -17,16 +17,16 @@ from cuvee.releases.report import report_html
 from cuvee.spec.findings import QualityReport, unreadable_remark
 from cuvee.spec.listing import ListedFile, listed
 from cuvee.spec.manifest import Manifest
-from cuvee.spec.requests import LatestOutcome, PartCounts, Result, Ticket
-from cuvee.stages.manifest import rejected_rows, run_facts
+from cuvee.spec.requests import LatestOutcome, PartCounts, Result, TaskRef
+from cuvee.stages.manifest import rejected_rows, run_info
 from cuvee.stages.select import Selection
 from cuvee.store import keys, leases
 from cuvee.store.base import readable_json
 from cuvee.store.runs import Run, open_run
 
 
-def publish(ticket: Ticket) -> Result:
-    run = open_run(ticket)
+def publish(task_ref: TaskRef) -> Result:
+    run = open_run(task_ref)
     # Only `validate` writes these, and only for a release that passed.
     manifest, report = run.load("manifest", Manifest), run.load("quality", QualityReport)
     selection = run.load("selection", Selection)
@@ -67,7 +67,7 @@ def _write_release(run: Run, release: Release, selection: Selection, report: Qua
         "blend.lock": lock_text(resolved.lock).encode(),
         "quality.json": readable_json(report),
         "rejected.json": readable_json(rejected_rows(run, selection)),
-        "run.json": readable_json(run_facts(run, selection)),
+        "run.json": readable_json(run_info(run, selection)),
         **data_args.argument_files(manifest, store.uri),
     }
     for name, data in files.items():
@@ -104,7 +104,7 @@ def _part_counts(run: Run, selection: Selection) -> PartCounts:
     """Built: by this run, even past the cut. Reused: needed, and found in the cache."""
     built = {key for key, is_new in selection.parts.items() if is_new}
     for source in range(len(run.blend.sources)):
-        planned = run.store.cached(keys.note(run.id, f"plan-{source}"), list[str]) or []
+        planned = run.store.cached(keys.run_state(run.id, f"plan-{source}"), list[str]) or []
         built.update(key for key in planned if key not in selection.parts)
     return PartCounts(len(built), len(selection.parts.keys() - built))
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from cuvee.config.blend_file import BlendFile, load_blend, with_overrides
 from cuvee.config.lock_file import lock_path, read_lock
-from cuvee.core.errors import BlendError, StoreError, require_utf8, some_of
+from cuvee.core.errors import BlendError, StoreError, abbreviate, require_utf8
 from cuvee.core.hashing import digest
 from cuvee.outputs.megatron.data_args import require_nameable
 from cuvee.releases.output_dir import require_replaceable
@@ -14,7 +14,7 @@ from cuvee.releases.pointer import read_latest
 from cuvee.sources.folders import cache_folders
 from cuvee.spec.lock import Lock
 from cuvee.spec.manifest import TokenizerEntry
-from cuvee.spec.requests import Request, Ticket
+from cuvee.spec.requests import Request, TaskRef
 from cuvee.stages.blend_checks import blend_warnings, check_expectations, require_visible
 from cuvee.stages.pins import not_covered, pin_blend, required_lock
 from cuvee.store import Store, keys, leases, open_store
@@ -22,7 +22,7 @@ from cuvee.store.runs import Resolved, Run, open_run
 from cuvee.tokens.snapshot import load_snapshot
 
 
-def resolve(request: Request, written: BlendFile | None = None) -> Ticket:
+def resolve(request: Request, written: BlendFile | None = None) -> TaskRef:
     """`written` stands in for the file that the request names, for a blend made in memory."""
     written = written or load_blend(request.blend)
     file = with_overrides(written, request.target_tokens, request.weights, request.seed)
@@ -39,14 +39,15 @@ def resolve(request: Request, written: BlendFile | None = None) -> Ticket:
     check_expectations(file.blend)
     try:
         if request.publishes:
-            store.require_conditional_writes(keys.note(run, "probe"))
+            store.require_conditional_writes(keys.run_state(run, "probe"))
         store.save(
-            keys.note(run, "resolved"), _resolve(store, run, file, request, file is not written)
+            keys.run_state(run, "resolved"),
+            _resolve(store, run, file, request, file is not written),
         )
     except BaseException:
         leases.forget(store, run)
         raise
-    return Ticket(store.root, run)
+    return TaskRef(store.root, run)
 
 
 @contextmanager
@@ -67,17 +68,17 @@ def _resolve(
     latest_version = read_latest(store, blend.name)[1]
     # All of them, because a snapshot, a model or a list of media has no name until it is made.
     is_curated = any(blend.steps_of(source) or source.sample_type for source in blend.sources)
-    leases.claim(store, run, [keys.TOKENIZERS, *[keys.RAW] * is_curated])
+    leases.lease(store, run, [keys.TOKENIZERS, *[keys.RAW] * is_curated])
     warnings += blend_warnings(blend)
     pinned = pin_blend(
         store, file, lock, [s.name for s in blend.sources] if request.refresh else []
     )
     pin, needed = pinned.lock.tokenizer, []
     for index, (recipe, files) in enumerate(zip(pinned.recipes, pinned.files, strict=True)):
-        store.save(keys.note(run, f"files-{index}"), files)
+        store.save(keys.run_state(run, f"files-{index}"), files)
         needed += cache_folders(files, recipe)
     listings = [keys.unit(keys.listing(source.listing)) for source in pinned.lock.sources]
-    leases.claim(store, run, needed + listings)
+    leases.lease(store, run, needed + listings)
     tokenizer, encoding = None, ""
     if pin and blend.tokenizer:
         snapshot = load_snapshot(store, pin.sha256)
@@ -108,4 +109,6 @@ def _lock_to_obey(file: BlendFile, request: Request) -> tuple[Lock | None, list[
         raise BlendError("`--locked` and `--refresh` ask for opposite things", "give only one")
     lock = required_lock(file, path) if request.locked else read_lock(path)
     missing = not_covered(file, lock) if lock else []
-    return lock, [f"{path} does not cover {some_of(missing)}; taking the newest"] if missing else []
+    return lock, [
+        f"{path} does not cover {abbreviate(missing)}; taking the newest"
+    ] if missing else []

@@ -3,7 +3,7 @@
 from functools import partial
 
 from cuvee.core.errors import QualityError
-from cuvee.core.jobs import Advance, Job, quietly
+from cuvee.core.jobs import Job, ProgressCallback, no_progress
 from cuvee.core.threads import read_ahead
 from cuvee.outputs.checks import empty_splits, unaccounted_files
 from cuvee.outputs.megatron.checks import check_written
@@ -14,51 +14,51 @@ from cuvee.quality.suite import run_rules
 from cuvee.releases.catalog import latest_release
 from cuvee.releases.failures import save_failure
 from cuvee.releases.pointer import read_latest
-from cuvee.selection.shard_plans import SegmentReceipt, receipt_key, segment_jobs
+from cuvee.selection.shard_plans import ShardMetadata, metadata_key, shard_jobs
 from cuvee.spec.findings import Check, QualityReport
 from cuvee.spec.manifest import Manifest
 from cuvee.spec.reasons import UNREADABLE
-from cuvee.spec.requests import Ticket
+from cuvee.spec.requests import TaskRef
 from cuvee.stages.exports import export_jobs, export_problems
-from cuvee.stages.manifest import describe, rejected_rows, run_facts
+from cuvee.stages.manifest import describe, rejected_rows, run_info
 from cuvee.stages.select import Selection
 from cuvee.stages.validated_files import problems_of
-from cuvee.store.leases import claim
+from cuvee.store.leases import lease
 from cuvee.store.runs import Run, open_run
 
 _FINDINGS_SHOWN = 8
 
 
-def validate_structure(ticket: Ticket) -> list[Job]:
+def validate_structure(task_ref: TaskRef) -> list[Job]:
     """Spreads the reading over workers. `validate` collects the verdicts."""
     return [
-        *segment_jobs(ticket, lambda run, one, advance: segment_problems(run, one.key, advance)),
+        *shard_jobs(task_ref, lambda run, one, advance: shard_problems(run, one.key, advance)),
         *export_jobs(
-            ticket, lambda run, one, advance: export_problems(run, one.receipt_key, advance)
+            task_ref, lambda run, one, advance: export_problems(run, one.metadata_key, advance)
         ),
     ]
 
 
-def segment_problems(run: Run, segment: str, advance: Advance = quietly) -> list[str]:
-    def check(receipt: SegmentReceipt) -> list[str]:
-        written = (receipt.ledger, receipt.shards, run.resolved.tokenizer)
-        return check_written(run.store, *written, advance, receipt.witnesses)
+def shard_problems(run: Run, shard_plan: str, advance: ProgressCallback = no_progress) -> list[str]:
+    def check(metadata: ShardMetadata) -> list[str]:
+        written = (metadata.ledger, metadata.shards, run.resolved.tokenizer)
+        return check_written(run.store, *written, advance, metadata.write_checksums)
 
-    return problems_of(run.store, receipt_key(segment), SegmentReceipt, check)
+    return problems_of(run.store, metadata_key(shard_plan), ShardMetadata, check)
 
 
-def validate(ticket: Ticket) -> Ticket:
-    run = open_run(ticket)
+def validate(task_ref: TaskRef) -> TaskRef:
+    run = open_run(task_ref)
     selection = run.load("selection", Selection)
     manifest = describe(run, selection)
-    segments = dict.fromkeys(key for source in selection.sources for key in source.segments)
-    found = read_ahead(partial(segment_problems, run), segments, threads=4)
+    shard_plans = dict.fromkeys(key for source in selection.sources for key in source.shard_plans)
+    found = read_ahead(partial(shard_problems, run), shard_plans, threads=4)
     exported = read_ahead(partial(export_problems, run), dict(selection.exports), threads=4)
     problems = [problem for problems in (*found, *exported) for problem in problems]
     problems += unaccounted_files(manifest)
     structure = Check("structure", "error", not problems, problems)
 
-    claim(run.store, run.id, [Release(run.store, manifest).unit])
+    lease(run.store, run.id, [Release(run.store, manifest).unit])
     published = find_release(run.store, manifest.blend, manifest.release)
     if published and not problems:
         _require_same_files(run, selection, published.manifest, manifest)
@@ -77,7 +77,7 @@ def validate(ticket: Ticket) -> Ticket:
         raise _refusal(run, manifest, selection, report)
     run.save("manifest", manifest)
     run.save("quality", report)
-    return run.ticket
+    return run.task_ref
 
 
 def _with_drift(run: Run, manifest: Manifest, report: QualityReport) -> QualityReport:
@@ -104,8 +104,10 @@ def _require_same_files(
     ]
     if differing or published.files != built.files:
         # Or they would go on vouching for these bytes, and no build could put the right ones back.
-        receipts = [receipt_key(key) for source in selection.sources for key in source.segments]
-        for key in (*receipts, *dict(selection.exports)):
+        metadata_files = [
+            metadata_key(key) for source in selection.sources for key in source.shard_plans
+        ]
+        for key in (*metadata_files, *dict(selection.exports)):
             run.store.delete(key)
         raise QualityError(
             f"{next(iter(differing), 'an output')} was rebuilt with other bytes than "
@@ -118,7 +120,7 @@ def _refusal(
     run: Run, manifest: Manifest, selection: Selection, report: QualityReport
 ) -> QualityError:
     rejected = rejected_rows(run, selection)
-    key = save_failure(run.store, manifest, report, rejected, run_facts(run, selection))
+    key = save_failure(run.store, manifest, report, rejected, run_info(run, selection))
     findings = report.findings("error")
     if rest := findings[_FINDINGS_SHOWN:]:
         findings[_FINDINGS_SHOWN:] = [f"and {len(rest):,} more"]

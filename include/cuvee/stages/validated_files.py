@@ -7,13 +7,13 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from cuvee.core.hashing import digest
-from cuvee.outputs.export import ExportReceipt
+from cuvee.outputs.export import ExportMetadata
 from cuvee.parts.trust import require_same_trust
-from cuvee.selection.shard_plans import SegmentReceipt
+from cuvee.selection.shard_plans import ShardMetadata
 from cuvee.store import Store
 from cuvee.store.runs import Run
 
-R = TypeVar("R", SegmentReceipt, ExportReceipt)
+R = TypeVar("R", ShardMetadata, ExportMetadata)
 log = logging.getLogger(__name__)
 
 
@@ -21,26 +21,26 @@ def problems_of(
     store: Store, key: str, kind: type[R], check: Callable[[R], list[str]]
 ) -> list[str]:
     """What is wrong with the files that the receipt at `key` vouches for."""
-    receipt = store.cached(key, kind)
-    if receipt is None:
+    metadata = store.cached(key, kind)
+    if metadata is None:
         return [f"{key} is missing or damaged"]
-    stamps = [stat.stamp if (stat := store.stat(path)) else "" for path in receipt.paths]
-    state = digest(replace(receipt, sound_at=""), stamps)
-    if state == receipt.sound_at:
+    stamps = [stat.stamp if (stat := store.stat(path)) else "" for path in metadata.paths]
+    state = digest(replace(metadata, validated_fingerprint=""), stamps)
+    if state == metadata.validated_fingerprint:
         return []
-    problems = check(receipt)
+    problems = check(metadata)
     if not problems:
-        store.save(key, replace(receipt, sound_at=state))
+        store.save(key, replace(metadata, validated_fingerprint=state))
     return problems
 
 
-def write_unless_sound(
+def write_unless_valid(
     run: Run, key: str, kind: type[R], check: Callable[[], list[str]], write: Callable[[], R]
 ) -> None:
     """Write the files of the receipt at `key`, unless they are there and can be trusted."""
     distrusted = require_same_trust(run)
-    receipt = run.store.cached(key, kind)
-    if receipt and set(receipt.distrusted).issuperset(distrusted):
+    metadata = run.store.cached(key, kind)
+    if metadata and set(metadata.distrusted).issuperset(distrusted):
         problems = check()
         if not problems:
             return

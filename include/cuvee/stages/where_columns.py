@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator
 
-from cuvee.core.errors import SourceError, about_source, nearest, suggest
+from cuvee.core.errors import SourceError, nearest, source_context, suggest
 from cuvee.core.units import MIB, counted
 from cuvee.sources.cuts import content_size, parts_in_sampled_order
 from cuvee.sources.peeking import column_names, peek
 from cuvee.sources.readers.options import read_options
 from cuvee.sources.readers.rows import RowBatch
-from cuvee.sources.reading import grain, read_part
+from cuvee.sources.reading import read_part, split_info
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import Recipe
 from cuvee.store.runs import Run
@@ -38,7 +38,7 @@ def require_where_columns(run: Run, source: int) -> None:
     def starts_of(chosen: list[SourceFile]) -> Iterator[RowBatch]:
         return (batch for file in chosen for batch in peek(run.store, file, options))
 
-    with about_source(run.blend.sources[source].name):
+    with source_context(run.blend.sources[source].name):
         few = _spread(files, _FEW_FILES)
         if not is_any_missing(starts_of(few)) or not is_any_missing(_sample(run, source, few)):
             return
@@ -76,8 +76,8 @@ def _spread(files: list[SourceFile], count: int) -> list[SourceFile]:
 def _sample(run: Run, source: int, files: list[SourceFile]) -> Iterator[RowBatch]:
     """Rows from all over these files, or all their rows if they are small."""
     options, size = read_options(run.recipe(source)), 0.0
-    grains = [grain(run.store, file) for file in files]
-    for part in parts_in_sampled_order(files, grains, 0, len(files)):
+    split_infos = [split_info(run.store, file) for file in files]
+    for part in parts_in_sampled_order(files, split_infos, 0, len(files)):
         for batch in read_part(run.store, part, options):
             yield batch
             size += batch.share * content_size(part.file)

@@ -41,7 +41,7 @@ def unit(key: str) -> str:
     return f"{steps[0]}/{steps[1].lstrip('.').partition('.')[0]}"
 
 
-def note(run: str, name: str) -> str:
+def run_state(run: str, name: str) -> str:
     return f"{RUNS}/{run}/{name}.json"
 
 

@@ -22,15 +22,15 @@ COLLECTION_SECONDS = 300
 _RENEW_SECONDS = 600
 
 
-def claim(store: Store, run: str, units: Iterable[str]) -> None:
+def lease(store: Store, run: str, units: Iterable[str]) -> None:
     """Keep these from being collected while the run lives. See `keys.unit` for their names."""
-    key = keys.note(run, f"claims/{uuid.uuid4().hex}")
+    key = keys.run_state(run, f"claims/{uuid.uuid4().hex}")
     store.save(key, list(units))
     waited = False
     while markers := list(store.walk(keys.COLLECTIONS)):
         # Writing again reads the store's clock, which is the one that dates the markers.
-        store.put(keys.note(run, "alive"), b"{}")
-        now = store.stat(keys.note(run, "alive"))
+        store.put(keys.run_state(run, "alive"), b"{}")
+        now = store.stat(keys.run_state(run, "alive"))
         if now and all(now.modified - marker.modified > COLLECTION_SECONDS for marker in markers):
             return
         if not waited:
@@ -48,12 +48,12 @@ class Heartbeat:
     def __call__(self) -> None:
         if time.monotonic() - self._last > _RENEW_SECONDS:
             self._last = time.monotonic()
-            self._store.put(keys.note(self._run, "alive"), b"{}")
+            self._store.put(keys.run_state(self._run, "alive"), b"{}")
 
 
 def finish(store: Store, run: str) -> None:
     """Give up a run's claims, but leave its notes for a retry of its last step."""
-    store.put(keys.note(run, "finished"), b"{}")
+    store.put(keys.run_state(run, "finished"), b"{}")
 
 
 def forget(store: Store, run: str) -> None:
@@ -66,7 +66,7 @@ def forget(store: Store, run: str) -> None:
 def holding(store: Store, units: Iterable[str]) -> Iterator[None]:
     run = uuid.uuid4().hex
     try:
-        claim(store, run, units)
+        lease(store, run, units)
         yield
     finally:
         forget(store, run)
@@ -77,9 +77,11 @@ def living_runs(store: Store, now: float) -> dict[str, list[str]]:
     notes = list(store.walk(keys.RUNS))
     runs = {stat.key.split("/")[1] for stat in notes if now - stat.modified < RUN_SECONDS}
     written = {stat.key for stat in notes}
-    claimed: dict[str, list[str]] = {r: [] for r in runs if keys.note(r, "finished") not in written}
+    leased: dict[str, list[str]] = {
+        r: [] for r in runs if keys.run_state(r, "finished") not in written
+    }
     for key in written:
         _, run, *rest = key.split("/")
-        if run in claimed and rest[:1] == ["claims"]:
-            claimed[run] += store.cached(key, list[str]) or []
-    return claimed
+        if run in leased and rest[:1] == ["claims"]:
+            leased[run] += store.cached(key, list[str]) or []
+    return leased

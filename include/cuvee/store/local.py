@@ -27,7 +27,7 @@ def file_stamp(status: os.stat_result) -> str:
 
 class LocalStore(Store):
     def read(self, key: str, start: int = 0, end: int | None = None) -> bytes:
-        with self.explained(key):
+        with self.translate_errors(key):
             try:
                 with open(self.uri(key), "rb") as file:
                     file.seek(start)
@@ -41,7 +41,7 @@ class LocalStore(Store):
         draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
         durable = not key.startswith(keys.DISPOSABLE)
         try:
-            with self.explained(key):
+            with self.translate_errors(key):
                 with (
                     _create(draft) as file,
                     _synced(file) if durable else nullcontext(file.write) as write,
@@ -60,7 +60,7 @@ class LocalStore(Store):
 
     def swap(self, key: str, data: bytes, version: str | None) -> bool:
         # The kernel drops the lock when its holder dies, so it cannot go stale.
-        with self.explained(key), _create(Path(self.uri(_SWAP_LOCK))) as lock:
+        with self.translate_errors(key), _create(Path(self.uri(_SWAP_LOCK))) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:
                 current = self.read_versioned(key)[1]
@@ -71,7 +71,7 @@ class LocalStore(Store):
             return current == version
 
     def stat(self, key: str) -> Stat | None:
-        with self.explained(key), suppress(FileNotFoundError):
+        with self.translate_errors(key), suppress(FileNotFoundError):
             status = os.stat(self.uri(key))
             return Stat(key, status.st_size, status.st_mtime, file_stamp(status))
         return None
@@ -83,12 +83,12 @@ class LocalStore(Store):
                     yield stat
 
     def children(self, folder: str) -> list[str]:
-        with self.explained(folder), suppress(FileNotFoundError):
+        with self.translate_errors(folder), suppress(FileNotFoundError):
             return sorted(name for name in os.listdir(self.uri(folder)) if name[0] != ".")
         return []
 
     def delete(self, key: str) -> None:
-        with self.explained(key):
+        with self.translate_errors(key):
             Path(self.uri(key)).unlink(missing_ok=True)
         # Object stores have no empty folders; leave none here either.
         with suppress(OSError):
@@ -96,7 +96,7 @@ class LocalStore(Store):
                 os.rmdir(self.uri(str(parent)))
 
     @contextmanager
-    def explained(self, key: str) -> Iterator[None]:
+    def translate_errors(self, key: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -12,7 +12,7 @@ from cuvee.spec.listing import SourceFile
 from cuvee.spec.lock import Lock
 from cuvee.spec.manifest import TokenizerEntry, token_dtype
 from cuvee.spec.recipe import Recipe
-from cuvee.spec.requests import Ticket
+from cuvee.spec.requests import TaskRef
 from cuvee.store import Store, keys, open_store
 
 if TYPE_CHECKING:
@@ -42,14 +42,14 @@ class Resolved(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Run:
-    ticket: Ticket
+    task_ref: TaskRef
     store: Store
     resolved: Resolved
     blend: Blend
 
     @property
     def id(self) -> str:
-        return self.ticket.run
+        return self.task_ref.run
 
     @property
     def token_dtype(self) -> "np.dtype[Any]":
@@ -68,25 +68,25 @@ class Run:
     def subject(self, source: int, file: SourceFile) -> str:
         return f"source `{self.blend.sources[source].name}`, {file.name}"
 
-    def ticket_for(self, source: int = 0, batch: int = 0) -> Ticket:
-        return msgspec.structs.replace(self.ticket, source=source, batch=batch)
+    def task_ref_for(self, source: int = 0, batch: int = 0) -> TaskRef:
+        return msgspec.structs.replace(self.task_ref, source=source, batch=batch)
 
-    def save(self, note: str, value: object) -> None:
-        self.store.save(keys.note(self.id, note), value)
+    def save(self, name: str, value: object) -> None:
+        self.store.save(keys.run_state(self.id, name), value)
 
-    def load(self, note: str, kind: type[T]) -> T:
-        return self.store.load(keys.note(self.id, note), kind)
+    def load(self, name: str, kind: type[T]) -> T:
+        return self.store.load(keys.run_state(self.id, name), kind)
 
 
-def open_run(ticket: Ticket) -> Run:
-    return _open_run(ticket.store, ticket.run)
+def open_run(task_ref: TaskRef) -> Run:
+    return _open_run(task_ref.store, task_ref.run)
 
 
 @lru_cache(maxsize=4)
 def _open_run(root: str, run: str) -> Run:
     store = open_store(root)
-    resolved = store.load(keys.note(run, "resolved"), Resolved)
-    return Run(Ticket(root, run), store, resolved, Blend.model_validate(resolved.blend))
+    resolved = store.load(keys.run_state(run, "resolved"), Resolved)
+    return Run(TaskRef(root, run), store, resolved, Blend.model_validate(resolved.blend))
 
 
 def in_batches(items: list[T], sizes: list[int], count: int) -> list[list[T]]:

@@ -19,11 +19,11 @@ from cuvee.store.s3_client import (
     NOT_IMPLEMENTED,
     client,
     error_code,
-    explained,
     get,
     pages,
     split_uri,
     status_code,
+    translate_errors,
 )
 
 PIECE_SIZE = 16 * MIB
@@ -43,7 +43,7 @@ class S3Store(Store):
         return self._get(key, 0, None)
 
     def _get(self, key: str, start: int, end: int | None) -> tuple[bytes, str]:
-        with explained(self.uri(key)):
+        with translate_errors(self.uri(key)):
             try:
                 return get(self.uri(key), start, end)
             except ClientError as error:
@@ -53,7 +53,7 @@ class S3Store(Store):
 
     @contextmanager
     def writer(self, key: str, expected_size: int = 0) -> Iterator[Write]:
-        with explained(self.uri(key)), ThreadPoolExecutor(_PIECES_IN_FLIGHT) as threads:
+        with translate_errors(self.uri(key)), ThreadPoolExecutor(_PIECES_IN_FLIGHT) as threads:
             upload = _Upload(self._address(key), threads, _piece_size(expected_size))
             try:
                 yield upload.write
@@ -66,7 +66,7 @@ class S3Store(Store):
         condition: dict[str, Any] = (
             {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
         )
-        with explained(self.uri(key)):
+        with translate_errors(self.uri(key)):
             if self._put_if(self._address(key) | _body(data) | condition):
                 return True
         # A retry loses to its own first attempt when only the reply went missing.
@@ -93,7 +93,7 @@ class S3Store(Store):
             time.sleep(random.uniform(0, 0.02 * 2**conflicts))
 
     def stat(self, key: str) -> Stat | None:
-        with explained(self.uri(key)):
+        with translate_errors(self.uri(key)):
             try:
                 reply = client().head_object(**self._address(key))
             except ClientError as error:
@@ -104,7 +104,7 @@ class S3Store(Store):
 
     def walk(self, folder: str) -> Iterator[Stat]:
         bucket, prefix = split_uri(self.uri(f"{folder}/"))
-        with explained(self.uri(folder)):
+        with translate_errors(self.uri(folder)):
             for page in pages(bucket, prefix):
                 for entry in page.get("Contents", []):
                     if not entry["Key"].endswith("/"):
@@ -115,14 +115,14 @@ class S3Store(Store):
     def children(self, folder: str) -> list[str]:
         bucket, prefix = split_uri(self.uri(f"{folder}/"))
         found: list[str] = []
-        with explained(self.uri(folder)):
+        with translate_errors(self.uri(folder)):
             for page in pages(bucket, prefix, Delimiter="/"):
                 found += [entry["Key"] for entry in page.get("Contents", [])]
                 found += [entry["Prefix"] for entry in page.get("CommonPrefixes", [])]
         return sorted({key.removeprefix(prefix).rstrip("/") for key in found} - {""})
 
     def delete(self, key: str) -> None:
-        with explained(self.uri(key)):
+        with translate_errors(self.uri(key)):
             client().delete_object(**self._address(key))
 
     def _address(self, key: str) -> dict[str, Any]:

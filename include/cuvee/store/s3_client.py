@@ -141,7 +141,7 @@ def pages(bucket: str, prefix: str, own: S3Settings | None = None, **options: An
 
 
 @contextmanager
-def explained(uri: str, kind: type[CuveeError] = StoreError) -> Iterator[None]:
+def translate_errors(uri: str, kind: type[CuveeError] = StoreError) -> Iterator[None]:
     later = "check that the S3 server is up (AWS_ENDPOINT_URL), and run again"
     credentials = (
         "check the credentials: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE, "

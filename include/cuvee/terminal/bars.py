@@ -2,36 +2,37 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich import progress as bars
 from rich.console import Console
 
+from cuvee.core.jobs import ProgressCallback
 from cuvee.core.units import format_count
-from cuvee.runners.pool import Progress, Watch
+from cuvee.runners.pool import Progress, ProgressListener
 from cuvee.terminal.output import note
 
 _LOG_SECONDS = 10
 
 
 @contextmanager
-def byte_progress(step: str, size: int) -> Iterator[Callable[[int], None]]:
+def byte_progress(stage: str, size: int) -> Iterator[ProgressCallback]:
     """One bar that several threads may advance."""
     done, lock = 0, threading.Lock()
     with progress_display() as watch:
 
-        def advance(more: int) -> None:
+        def advance(more: int, tokens: int = 0) -> None:
             nonlocal done
             with lock:
                 done = min(done + more, size)
-                watch(Progress(step, size, done, 0))
+                watch(Progress(stage, size, done, 0))
 
         yield advance
 
 
 @contextmanager
-def progress_display() -> Iterator[Watch]:
+def progress_display() -> Iterator[ProgressListener]:
     console = Console(stderr=True)
     started: dict[str, float] = {}
     shown: dict[str, tuple[float, Progress]] = {}
@@ -51,19 +52,19 @@ def progress_display() -> Iterator[Watch]:
     )
 
     def watch(progress: Progress) -> None:
-        step, now = progress.step, time.monotonic()
-        seconds = now - started.setdefault(step, now)
-        at, last = shown.get(step, (now, None))
+        stage, now = progress.stage, time.monotonic()
+        seconds = now - started.setdefault(stage, now)
+        at, last = shown.get(stage, (now, None))
         pause = 0.1 if console.is_terminal else _LOG_SECONDS
         if last and (last == progress or (now - at < pause and progress.done < progress.size)):
             return
-        shown[step] = (now, progress)
+        shown[stage] = (now, progress)
         if console.is_terminal:
-            if step not in tasks:
-                tasks[step] = display.add_task(step, rate="")
+            if stage not in tasks:
+                tasks[stage] = display.add_task(stage, rate="")
             rate = f"{format_count(progress.tokens / seconds)} tokens/s" if seconds else ""
             display.update(
-                tasks[step],
+                tasks[stage],
                 total=progress.size,
                 completed=progress.done,
                 rate=rate if progress.tokens else "",

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from cuvee.sources.conversations.layouts import Row, content_of, holds_conversations
+from cuvee.sources.conversations.layouts import ColumnGetter, content_of, holds_conversations
 from cuvee.sources.conversations.messages import Conversation, with_reasoning
 from cuvee.sources.readers.rows import RowBatch
 from cuvee.spec.reasons import ROW_FAULTS, Changed, Dropped, RowError, as_row_error
@@ -28,7 +28,7 @@ _OWN_TEXT = ("content", "reasoning_content", "tool_calls")
 
 
 # Takes a row's number, content and columns. Returns the content to use, and how it was changed.
-Curate = Callable[[int, str | Conversation, Row], tuple[str | Conversation, set[str]]]
+Curate = Callable[[int, str | Conversation, ColumnGetter], tuple[str | Conversation, set[str]]]
 
 
 @dataclass

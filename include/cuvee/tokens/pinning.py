@@ -75,7 +75,7 @@ def _hub_commit(repo: str, revision: str | None) -> str:
             if isinstance(path := try_to_load_from_cache(repo, name, revision=revision), str):
                 return Path(path).parent.name
     subject = f"tokenizer {repo}" + (f" at {revision}" if revision else "")
-    with hub_client.explained(repo, subject, TokenizerError):
+    with hub_client.translate_errors(repo, subject, TokenizerError):
         request = partial(HfApi().model_info, repo, revision=revision, timeout=60)
         return str(hub_client.call(request, subject).sha)
 

@@ -33,7 +33,7 @@ from cuvee.train.pack_files import (
 from cuvee.train.progress import State
 from cuvee.train.releases import cache_folder, hugging_face, local_release, require_same_tokenizer
 from cuvee.train.rows import carved, split_lines
-from cuvee.train.sampling import Order
+from cuvee.train.sampling import StageRequest
 
 # Rows for packs are never cut: one that does not fit is left out, and counted.
 _UNCUT = 2**28
@@ -131,8 +131,10 @@ class FineTuningDataModule(DataModule):
         if not self.datasets:
             self.datasets = self._from_packs() if self._pack_places else self._from_rows()
 
-    def order(self) -> Order:
-        return Order(len(self.datasets["train"]), self.seed if self.shuffle else None, strided=True)
+    def order(self) -> StageRequest:
+        return StageRequest(
+            len(self.datasets["train"]), self.seed if self.shuffle else None, strided=True
+        )
 
     def describe_order(self) -> State:
         return {"data": digest(self._content, self.order().seed)}

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from cuvee.core.errors import TrainingError
 from cuvee.train.progress import Progress, State
-from cuvee.train.sampling import EvaluationSampler, Order, Ranks, TrainingSampler
+from cuvee.train.sampling import EvaluationSampler, Ranks, StageRequest, TrainingSampler
 
 
 class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
@@ -44,7 +44,7 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
     def collate(self, samples: list[Any]) -> dict[str, Any]:
         raise NotImplementedError
 
-    def order(self) -> Order:
+    def order(self) -> StageRequest:
         raise NotImplementedError
 
     def describe_order(self) -> State:

@@ -21,7 +21,7 @@ from cuvee.train.module import DataModule
 from cuvee.train.preflight import Prefix, checked_prefix, require_tokens
 from cuvee.train.progress import State
 from cuvee.train.releases import cache_folder, hugging_face, local_release, require_same_tokenizer
-from cuvee.train.sampling import Order
+from cuvee.train.sampling import StageRequest
 
 log = logging.getLogger(__name__)
 
@@ -162,8 +162,8 @@ class PreTrainingDataModule(DataModule):
             raise TrainingError(message, hint) from None
         self.datasets, self._built_sizes = dict(zip(SPLITS, built, strict=True)), sizes
 
-    def order(self) -> Order:
-        return Order(len(self.datasets["train"]))
+    def order(self) -> StageRequest:
+        return StageRequest(len(self.datasets["train"]))
 
     def collate(self, samples: list[Any]) -> dict[str, Any]:
         return dict(torch.utils.data.default_collate(samples))

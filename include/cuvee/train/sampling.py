@@ -16,7 +16,7 @@ class Ranks:
 
 
 @dataclass(frozen=True)
-class Order:
+class StageRequest:
     """An endless series of samples, the same for any number of ranks."""
 
     size: int
@@ -45,7 +45,7 @@ class TrainingSampler(_Sampler):
 
     def __init__(
         self,
-        order: Order,
+        order: StageRequest,
         position: Callable[[], int],
         micro: int,
         whole: int,

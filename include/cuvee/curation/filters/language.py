@@ -61,7 +61,10 @@ def fetch_model(location: str | None, commit: str | None) -> tuple[bytes, str | 
         # Its hash is checked against the lock's, like that of a download.
         if isinstance(cached, str):
             return Path(cached).read_bytes(), commit
-    with hub_client.explained(repo, subject, SourceError), tempfile.TemporaryDirectory() as cache:
+    with (
+        hub_client.translate_errors(repo, subject, SourceError),
+        tempfile.TemporaryDirectory() as cache,
+    ):
         ask = partial(HfApi().repo_info, repo, revision=commit or match[3], repo_type=kind)
         commit = str(hub_client.call(ask, subject).sha)
         fetch = partial(hf_hub_download, repo, match[4], repo_type=kind, revision=commit)

@@ -11,7 +11,7 @@ from xxhash import xxh3_64, xxh3_64_digest, xxh3_128_digest
 
 from cuvee.curation.records import as_json, null_label
 from cuvee.curation.sample import Sample
-from cuvee.sources.conversations.layouts import Row
+from cuvee.sources.conversations.layouts import ColumnGetter
 from cuvee.sources.media.decoding import examine
 from cuvee.sources.media.loading import MEDIUM
 from cuvee.spec.curation import MEASURES, Media
@@ -36,7 +36,10 @@ def within_limits(limits: Media, sample: Sample) -> str | None:
 
 
 def sample_of(
-    row: Row, recipe: Samples, make: Callable[[str], Sample], run_steps: Callable[[Sample], None]
+    row: ColumnGetter,
+    recipe: Samples,
+    make: Callable[[str], Sample],
+    run_steps: Callable[[Sample], None],
 ) -> tuple[bytes, Parts, set[str]]:
     """A row's hash, its parts, and how the steps changed it."""
     shape, fields = SHAPES[recipe.sample_type], dict(recipe.fields)
@@ -90,7 +93,7 @@ def _text(value: Any, column: str) -> str:
     return str(value)
 
 
-def _answers(row: Row, fields: dict[str, str]) -> list[str]:
+def _answers(row: ColumnGetter, fields: dict[str, str]) -> list[str]:
     if "answers" not in fields:
         return []
     value = row(fields["answers"])

@@ -10,12 +10,12 @@ from cuvee.core.errors import (
     TokenizerError,
     TrainingError,
     TransientError,
-    about,
-    about_source,
     damaged_file,
-    some_of,
     suggest,
 )
+from cuvee.core.errors import abbreviate as some_of
+from cuvee.core.errors import error_context as about
+from cuvee.core.errors import source_context as about_source
 
 __all__ = [
     "BlendError",

@@ -7,99 +7,110 @@ from pathlib import Path
 
 import msgspec
 
-from cuvee.core.errors import about_source
+from cuvee.core.errors import source_context
 from cuvee.core.hashing import digest
-from cuvee.core.jobs import Advance
+from cuvee.core.jobs import ProgressCallback
 from cuvee.core.units import MIB
 from cuvee.outputs.energon import tars
 from cuvee.outputs.energon.meta_files import SPLIT_PARTS, SampleIndex, meta_files
-from cuvee.outputs.export import Export, ExportReceipt, OutputFiles, all_stretches, size_of
-from cuvee.selection.shard_plans import Segment
+from cuvee.outputs.export import Export, ExportMetadata, OutputFiles, all_row_groups, size_of
+from cuvee.selection.shard_plans import ShardPlan
 from cuvee.spec.blend import Blend
 from cuvee.spec.manifest import SPLITS
 from cuvee.store.runs import Run
 
-_read_contents = msgspec.json.Decoder(tuple[str | None, tars.Parts]).decode
-_Sample = tuple[str, str, tars.Parts, bytes | memoryview]
+_read_contents = msgspec.json.Decoder(tuple[str | None, tars.MemberSizes]).decode
+_Sample = tuple[str, str, tars.MemberSizes, bytes | memoryview]
 
 
-def segments_of(segments: list[Segment], source: int) -> list[Segment]:
-    return [segment for segment in segments if segment.source == source]
+def plans_of_source(shard_plans: list[ShardPlan], source: int) -> list[ShardPlan]:
+    return [shard_plan for shard_plan in shard_plans if shard_plan.source == source]
 
 
-def dataset_folder(blend: Blend, segments: list[Segment], source: int) -> str:
-    keys = [segment.key for segment in segments_of(segments, source)]
+def dataset_folder(blend: Blend, shard_plans: list[ShardPlan], source: int) -> str:
+    keys = [shard_plan.key for shard_plan in plans_of_source(shard_plans, source)]
     return digest("energon", keys, bool(blend.sources[source].join))
 
 
-def plan(blend: Blend, segments: list[Segment]) -> Iterator[Export]:
+def plan(blend: Blend, shard_plans: list[ShardPlan]) -> Iterator[Export]:
     for source, spec in enumerate(blend.sources if blend.outputs.energon else ()):
-        own, folder = segments_of(segments, source), dataset_folder(blend, segments, source)
+        own, folder = (
+            plans_of_source(shard_plans, source),
+            dataset_folder(blend, shard_plans, source),
+        )
         if spec.sample_type is None:
             yield Export("lines", folder, own, size_of(own), source=source)
             continue
-        for number, segment in enumerate(own):
-            yield Export("tars", folder, [segment], segment.size, number, source)
+        for number, shard_plan in enumerate(own):
+            yield Export("tars", folder, [shard_plan], shard_plan.size, number, source)
         yield Export("index", folder, own, size_of(own) // 10, source=source)
 
 
-def write_lines(run: Run, export: Export, advance: Advance) -> ExportReceipt:
+def write_lines(run: Run, export: Export, advance: ProgressCallback) -> ExportMetadata:
     with OutputFiles(run, export, "energon") as files:
-        for stretch in all_stretches(run, export.segments, advance):
-            for row, line in stretch.items("jsonl"):
-                split = SPLITS[stretch.splits[row]]
+        for group in all_row_groups(run, export.shard_plans, advance):
+            for row, line in group.items("jsonl"):
+                split = SPLITS[group.splits[row]]
                 files.add_indexed(f"{SPLIT_PARTS[split]}.jsonl", split, line)
-    return ExportReceipt(files.records())
+    return ExportMetadata(files.records())
 
 
-def write_tars(run: Run, export: Export, advance: Advance) -> ExportReceipt:
+def write_tars(run: Run, export: Export, advance: ProgressCallback) -> ExportMetadata:
     with OutputFiles(run, export, "energon") as files:
         shards = {}
-        for split, key, parts, payload in _samples(run, export.segments[0], export.number, advance):
+        for split, key, parts, payload in _samples(
+            run, export.shard_plans[0], export.number, advance
+        ):
             name = shards[split] = _shard_name(split, export.number)
             files.add_indexed(name, split, b"".join(tars.members(key, parts, payload)))
         for split, name in shards.items():
             files.get(name, split).write(tars.END)
-    return ExportReceipt(files.records())
+    return ExportMetadata(files.records())
 
 
-def write_index(run: Run, export: Export, advance: Advance) -> ExportReceipt:
-    source = export.segments[0].source
+def write_index(run: Run, export: Export, advance: ProgressCallback) -> ExportMetadata:
+    source = export.shard_plans[0].source
     recipe, is_joined = run.recipe(source).samples, bool(run.blend.sources[source].join)
     assert recipe
     with (
-        about_source(run.blend.sources[source].name),
+        source_context(run.blend.sources[source].name),
         tempfile.TemporaryDirectory() as scratch,
         OutputFiles(run, export, "energon") as files,
     ):
-        index = sample_index(run, export.segments, Path(scratch), advance)
+        index = sample_index(run, export.shard_plans, Path(scratch), advance)
         for name, data in meta_files(index, recipe, export.folder, is_joined).items():
             files.get(f".nv-meta/{name}").write(data)
         with index.path.open("rb") as database:
             while data := database.read(4 * MIB):
                 files.get(".nv-meta/index.sqlite").write(data)
-    return ExportReceipt(files.records())
+    return ExportMetadata(files.records())
 
 
-def sample_index(run: Run, segments: list[Segment], folder: Path, advance: Advance) -> SampleIndex:
+def sample_index(
+    run: Run, shard_plans: list[ShardPlan], folder: Path, advance: ProgressCallback
+) -> SampleIndex:
     samples = (
         (_shard_name(split, number), key, parts)
-        for number, segment in enumerate(segments)
-        for split, key, parts, _ in _samples(run, segment, number, advance, with_payload=False)
+        for number, shard_plan in enumerate(shard_plans)
+        for split, key, parts, _ in _samples(run, shard_plan, number, advance, with_payload=False)
     )
-    with about_source(run.blend.sources[segments[0].source].name):
-        return SampleIndex(folder / f"{segments[0].source}.sqlite", samples)
+    with source_context(run.blend.sources[shard_plans[0].source].name):
+        return SampleIndex(folder / f"{shard_plans[0].source}.sqlite", samples)
 
 
 def _samples(
-    run: Run, segment: Segment, number: int, advance: Advance, with_payload: bool = True
+    run: Run,
+    shard_plan: ShardPlan,
+    number: int,
+    advance: ProgressCallback,
+    with_payload: bool = True,
 ) -> Iterator[_Sample]:
     """Without a key of its own, a sample is named for its ledger and its row there."""
     before = 0
-    for stretch in all_stretches(run, [segment], advance):
-        splits = stretch.splits.tolist()
-        payloads = stretch.items("media") if with_payload else repeat((0, b""))
-        for (row, contents), (_, payload) in zip(stretch.items("contents"), payloads, strict=False):
+    for group in all_row_groups(run, [shard_plan], advance):
+        splits = group.splits.tolist()
+        payloads = group.items("media") if with_payload else repeat((0, b""))
+        for (row, contents), (_, payload) in zip(group.items("contents"), payloads, strict=False):
             key, parts = _read_contents(contents)
             name = f"{number:05}_{before + row:08}" if key is None else tars.safe_key(key)
             yield SPLITS[splits[row]], name, parts, payload

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from cuvee.core.errors import SourceError
-from cuvee.outputs.energon.tars import BLOCK, Parts, padded
+from cuvee.outputs.energon.tars import BLOCK, MemberSizes, padded
 from cuvee.spec.media import OWN_SAMPLES, SHAPES
 from cuvee.spec.recipe import Samples
 from cuvee.store.base import readable_json
@@ -40,7 +40,7 @@ _VERSION_AT, _VERSION = 96, (3_000_000).to_bytes(4, "big")
 class SampleIndex:
     """`index.sqlite`, made from each sample's key and sizes, without reading a tar."""
 
-    def __init__(self, path: Path, samples: Iterable[tuple[str, str, Parts]]) -> None:
+    def __init__(self, path: Path, samples: Iterable[tuple[str, str, MemberSizes]]) -> None:
         """Takes each sample's shard, key and parts, in the order of each shard."""
         self.path, self.counts, self.parts = path, Counter[str](), Counter[str]()
         self._numbers: dict[str, int] = {}
@@ -57,7 +57,9 @@ class SampleIndex:
             file.seek(_VERSION_AT)
             file.write(_VERSION)
 
-    def _insert(self, database: sqlite3.Connection, some: list[tuple[str, str, Parts]]) -> None:
+    def _insert(
+        self, database: sqlite3.Connection, some: list[tuple[str, str, MemberSizes]]
+    ) -> None:
         samples, members = [], []
         for shard, key, parts in some:
             place = (self._numbers.setdefault(shard, len(self._numbers)), self.counts[shard])

@@ -7,22 +7,22 @@ from typing import Any
 
 from cuvee.core.errors import QualityError
 from cuvee.core.hashing import digest
-from cuvee.core.jobs import Advance
+from cuvee.core.jobs import ProgressCallback
 from cuvee.outputs.energon import meta_files as files
-from cuvee.outputs.energon.datasets import dataset_folder, sample_index, segments_of
+from cuvee.outputs.energon.datasets import dataset_folder, plans_of_source, sample_index
 from cuvee.outputs.energon.meta_files import SPLIT_PARTS
-from cuvee.outputs.export import Export, ExportReceipt, OutputFiles, size_of
-from cuvee.selection.shard_plans import Segment
+from cuvee.outputs.export import Export, ExportMetadata, OutputFiles, size_of
+from cuvee.selection.shard_plans import ShardPlan
 from cuvee.spec.blend import Blend, Source
 from cuvee.spec.manifest import OutputRows
 from cuvee.store.runs import Run
 
 
-def plan(blend: Blend, segments: list[Segment], splits: list[list[str]]) -> Iterator[Export]:
+def plan(blend: Blend, shard_plans: list[ShardPlan], splits: list[list[str]]) -> Iterator[Export]:
     """`splits` are those in which each source has a sample. Energon refuses an empty one."""
     if not blend.outputs.energon:
         return
-    folders = [dataset_folder(blend, segments, source) for source in range(len(blend.sources))]
+    folders = [dataset_folder(blend, shard_plans, source) for source in range(len(blend.sources))]
     joins, texts, entries = _joins(blend), {}, dict[str, list[dict[str, Any]]]()
     for source, spec in enumerate(blend.sources):
         for split in () if spec.join else splits[source]:
@@ -42,7 +42,7 @@ def plan(blend: Blend, segments: list[Segment], splits: list[list[str]]) -> Iter
     texts["metadataset.yaml"] = files.metadataset(blends)
     yield Export("metadataset", digest(texts), [], 0, texts=texts)
     for source, (other, _) in joins.items():
-        both = segments_of(segments, source) + segments_of(segments, other)
+        both = plans_of_source(shard_plans, source) + plans_of_source(shard_plans, other)
         yield Export("join", digest(texts), both, size_of(both) // 10, source)
 
 
@@ -69,22 +69,22 @@ def _join_name(source: int, part: str) -> str:
     return f"join-{source}-{part}.yaml"
 
 
-def write(run: Run, export: Export, advance: Advance) -> ExportReceipt:
+def write(run: Run, export: Export, advance: ProgressCallback) -> ExportMetadata:
     with OutputFiles(run, export, "energon") as written:
         for name, text in export.texts.items():
             written.get(name).write(text.encode())
-    return ExportReceipt(written.records())
+    return ExportMetadata(written.records())
 
 
-def write_join(run: Run, export: Export, advance: Advance) -> ExportReceipt:
+def write_join(run: Run, export: Export, advance: ProgressCallback) -> ExportMetadata:
     source, rows = export.number, []
     other, nonmatch = _joins(run.blend)[source]
     names = [run.blend.sources[one].name for one in (source, other)]
-    folders = (dataset_folder(run.blend, export.segments, one) for one in (source, other))
+    folders = (dataset_folder(run.blend, export.shard_plans, one) for one in (source, other))
     name = files.join_index_name(next(folders), next(folders), nonmatch)
     with tempfile.TemporaryDirectory() as scratch, OutputFiles(run, export, "energon") as out:
         media, texts = (
-            sample_index(run, segments_of(export.segments, one), Path(scratch), advance)
+            sample_index(run, plans_of_source(export.shard_plans, one), Path(scratch), advance)
             for one in (source, other)
         )
         for split, part in (pair for pair in SPLIT_PARTS.items() if media.shards_of(pair[1])):
@@ -99,4 +99,4 @@ def write_join(run: Run, export: Export, advance: Advance) -> ExportReceipt:
                 matched, unmatched = matched + bool(row), unmatched + (not row)
             omitted = {"unmatched": unmatched} if unmatched else {}
             rows.append((source, OutputRows("join", "", split, matched, 0, 0, omitted, 0)))
-    return ExportReceipt(out.records(), rows)
+    return ExportMetadata(out.records(), rows)

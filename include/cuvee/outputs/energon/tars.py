@@ -17,7 +17,7 @@ _MODE, _TIME, _REST = _BLANK[100:124], _BLANK[136:148], _BLANK[156:]
 _FIXED_SUM = sum(_MODE + _TIME + b" " * 8 + _REST)
 
 # Each part's name and size.
-Parts = list[tuple[str, int]]
+MemberSizes = list[tuple[str, int]]
 
 
 def safe_key(key: str) -> str:
@@ -30,7 +30,9 @@ def padded(size: int) -> int:
     return size + -size % BLOCK
 
 
-def members(key: str, parts: Parts, payload: bytes | memoryview) -> Iterator[bytes | memoryview]:
+def members(
+    key: str, parts: MemberSizes, payload: bytes | memoryview
+) -> Iterator[bytes | memoryview]:
     """tarfile takes longer over a header than the rest of sharding takes over a small image."""
     start = 0
     for part, size in parts:

@@ -16,7 +16,7 @@ _OVERHEAD = 128
 _HEADER = struct.Struct("<qq")
 
 
-class Pile:
+class ExternalSorter:
     """Records that come out by rising difficulty, and otherwise in the order they went in."""
 
     def __init__(self) -> None:

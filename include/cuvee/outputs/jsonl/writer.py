@@ -5,23 +5,23 @@ from contextlib import closing
 
 from cuvee.core import arrow
 from cuvee.core.hashing import digest
-from cuvee.core.jobs import Advance
-from cuvee.outputs.export import Export, ExportReceipt, OutputFiles, all_stretches, size_of
-from cuvee.outputs.jsonl.curriculum import Pile, in_turns
-from cuvee.selection.shard_plans import Segment
+from cuvee.core.jobs import ProgressCallback
+from cuvee.outputs.export import Export, ExportMetadata, OutputFiles, all_row_groups, size_of
+from cuvee.outputs.jsonl.curriculum import ExternalSorter, in_turns
+from cuvee.selection.shard_plans import ShardPlan
 from cuvee.spec.blend import Blend
 from cuvee.spec.manifest import SPLIT_STEMS, SPLITS
 from cuvee.store.base import Bytes
 from cuvee.store.runs import Run
 
 
-def plan(blend: Blend, segments: list[Segment]) -> Iterator[Export]:
+def plan(blend: Blend, shard_plans: list[ShardPlan]) -> Iterator[Export]:
     if jsonl := blend.outputs.jsonl:
-        folder = digest("jsonl", blend.order, jsonl.chunk_size, [one.key for one in segments])
-        yield Export("jsonl", folder, segments, size_of(segments))
+        folder = digest("jsonl", blend.order, jsonl.chunk_size, [one.key for one in shard_plans])
+        yield Export("jsonl", folder, shard_plans, size_of(shard_plans))
 
 
-def write(run: Run, export: Export, advance: Advance) -> ExportReceipt:
+def write(run: Run, export: Export, advance: ProgressCallback) -> ExportMetadata:
     def add(split: int, line: Bytes) -> None:
         file = files.get(f"{SPLIT_STEMS[SPLITS[split]]}.jsonl", SPLITS[split])
         file.write(line)
@@ -30,20 +30,22 @@ def write(run: Run, export: Export, advance: Advance) -> ExportReceipt:
             advance(0)
 
     with OutputFiles(run, export, "jsonl") as files:
-        piles = [[files.enter_context(closing(Pile())) for _ in range(2)] for _ in SPLITS]
-        for stretch in all_stretches(run, export.segments, advance):
-            splits = stretch.splits.tolist()
+        sorters = [
+            [files.enter_context(closing(ExternalSorter())) for _ in range(2)] for _ in SPLITS
+        ]
+        for group in all_row_groups(run, export.shard_plans, advance):
+            splits = group.splits.tolist()
             if run.blend.order == "input":
-                for row, line in stretch.items("jsonl"):
+                for row, line in group.items("jsonl"):
                     add(splits[row], line)
                 continue
             thinks, difficulty = (
-                arrow.numbers(stretch.rows, name).tolist() for name in ("thinks", "difficulty")
+                arrow.numbers(group.rows, name).tolist() for name in ("thinks", "difficulty")
             )
-            for row, line in stretch.items("jsonl"):
-                piles[splits[row]][thinks[row]].add(difficulty[row], bytes(line))
+            for row, line in group.items("jsonl"):
+                sorters[splits[row]][thinks[row]].add(difficulty[row], bytes(line))
         chunk_size = run.blend.outputs.jsonl.chunk_size if run.blend.outputs.jsonl else 1
-        for split, (off, on) in enumerate(piles):
+        for split, (off, on) in enumerate(sorters):
             for line in in_turns(on.sorted(), off.sorted(), chunk_size):
                 add(split, line)
-    return ExportReceipt(files.records())
+    return ExportMetadata(files.records())

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuvee.core.hashing import digest
-from cuvee.core.jobs import Advance
-from cuvee.outputs.export import Export, ExportReceipt, OutputFiles, all_stretches
+from cuvee.core.jobs import ProgressCallback
+from cuvee.outputs.export import Export, ExportMetadata, OutputFiles, all_row_groups
 from cuvee.outputs.megatron.index import index_pieces
-from cuvee.selection.shard_plans import Segment
+from cuvee.selection.shard_plans import ShardPlan
 from cuvee.spec.blend import Blend
 from cuvee.spec.manifest import SPLITS
 from cuvee.store.runs import Run
@@ -18,24 +18,24 @@ from cuvee.store.runs import Run
 MASK = np.dtype(np.uint8)
 
 
-def plan(blend: Blend, segments: list[Segment]) -> Iterator[Export]:
-    for one in segments if blend.outputs.masks else ():
+def plan(blend: Blend, shard_plans: list[ShardPlan]) -> Iterator[Export]:
+    for one in shard_plans if blend.outputs.masks else ():
         yield Export("masks", digest("masks", one.key), [one], one.size // 4, source=one.source)
 
 
-def write(run: Run, export: Export, advance: Advance) -> ExportReceipt:
+def write(run: Run, export: Export, advance: ProgressCallback) -> ExportMetadata:
     lengths: defaultdict[str, list[NDArray[np.int32]]] = defaultdict(list)
     with OutputFiles(run, export, "masks") as files:
-        for stretch in all_stretches(run, export.segments, advance):
-            masks = stretch.per_token("mask", MASK, slice(0, None))
-            for code in np.unique(stretch.splits[stretch.splits >= 0]):
-                chosen, split = stretch.splits == code, SPLITS[code]
-                own = masks if chosen.all() else masks[np.repeat(chosen, stretch.lengths)]
+        for group in all_row_groups(run, export.shard_plans, advance):
+            masks = group.per_token("mask", MASK, slice(0, None))
+            for code in np.unique(group.splits[group.splits >= 0]):
+                chosen, split = group.splits == code, SPLITS[code]
+                own = masks if chosen.all() else masks[np.repeat(chosen, group.lengths)]
                 file = files.get(f"{split}.bin", split)
                 file.write(own.data)
                 file.documents += int(chosen.sum())
                 file.tokens += len(own)
-                lengths[split].append(stretch.lengths[chosen])
+                lengths[split].append(group.lengths[chosen])
         for split, pieces in lengths.items():
             files.get(f"{split}.idx", split).writelines(index_pieces(np.concatenate(pieces), MASK))
-    return ExportReceipt(files.records())
+    return ExportMetadata(files.records())

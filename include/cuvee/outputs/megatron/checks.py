@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from cuvee.core import arrow
 from cuvee.core.errors import StoreError
 from cuvee.core.hashing import digest
+from cuvee.core.jobs import ProgressCallback, no_progress
 from cuvee.outputs.megatron.index import BadIndexError
-from cuvee.outputs.megatron.scan import Advance, Scan, scan_pair
+from cuvee.outputs.megatron.scan import Scan, scan_pair
 from cuvee.parts import ledger as ledgers
 from cuvee.spec.manifest import SPLITS, Ledger, Shard, TokenizerEntry
 from cuvee.store import MissingKeyError, Store
@@ -23,7 +24,7 @@ _Columns = dict[str, NDArray[Any]]
 _DOCUMENT_COLUMNS = ("tokens", "id_sum", "eod")
 
 
-def witness(shard: Shard, bin_blake3: str) -> str:
+def write_checksum(shard: Shard, bin_blake3: str) -> str:
     """Ties a shard's record to the bytes that its SHA-256 was taken over.
 
     Checking those bytes by BLAKE3 spares a build the second SHA-256, which can cost a fifth of it.
@@ -36,8 +37,8 @@ def check_written(
     ledger: Ledger,
     shards: list[Shard],
     tokenizer: TokenizerEntry | None,
-    advance: Advance = lambda size: None,
-    witnesses: Collection[str] = (),
+    advance: ProgressCallback = no_progress,
+    write_checksums: Collection[str] = (),
 ) -> list[str]:
     """Check a ledger and its shards against their records, and against each other."""
     problems: list[str] = []
@@ -49,8 +50,13 @@ def check_written(
     for shard in shards:
         assert tokenizer
         try:
-            scan = scan_pair(store, shard.prefix, advance, blake3 if witnesses else hashlib.sha256)
-            same = scan.bin_hash == shard.bin_sha256 or witness(shard, scan.bin_hash) in witnesses
+            scan = scan_pair(
+                store, shard.prefix, advance, blake3 if write_checksums else hashlib.sha256
+            )
+            same = (
+                scan.bin_hash == shard.bin_sha256
+                or write_checksum(shard, scan.bin_hash) in write_checksums
+            )
             found = [] if same else ["the .bin file does not match its hash"]
             found += _against_record(scan, shard, tokenizer.vocab_size)
             if documents is not None:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cuvee.core.jobs import ProgressCallback, no_progress
 from cuvee.outputs.megatron.index import HEADER, BadIndexError, Header, parse_header
 from cuvee.parts import ledger as ledgers
 from cuvee.store import Store
 from cuvee.store.blobs import StoredBlob
 
-Advance = Callable[[int], object]
 _ENTRIES_AT_ONCE = 2**20
 
 
@@ -38,7 +38,7 @@ class Scan:
 def scan_pair(
     store: Store,
     prefix: str,
-    advance: Advance = lambda size: None,
+    advance: ProgressCallback = no_progress,
     new_hasher: Callable[[], Any] = hashlib.sha256,
 ) -> Scan:
     """Read any Megatron pair. Raises `BadIndexError` if its two files do not fit together."""

@@ -10,14 +10,14 @@ import numpy as np
 from blake3 import blake3
 from numpy.typing import NDArray
 
-from cuvee.core.jobs import Advance
+from cuvee.core.jobs import ProgressCallback
 from cuvee.core.units import MIB
-from cuvee.outputs.megatron.checks import witness
+from cuvee.outputs.megatron.checks import write_checksum
 from cuvee.outputs.megatron.index import index_pieces
 from cuvee.outputs.write_once import WriteOnce
 from cuvee.parts import ledger
-from cuvee.selection.row_groups import Stretch, stretches
-from cuvee.selection.shard_plans import Segment, SegmentReceipt, receipt_key, shard_prefix
+from cuvee.selection.row_groups import RowGroup, row_groups
+from cuvee.selection.shard_plans import ShardMetadata, ShardPlan, metadata_key, shard_prefix
 from cuvee.spec.manifest import SPLITS, Ledger, Shard
 from cuvee.store import Store, keys
 from cuvee.store.base import Sink, Write
@@ -27,52 +27,56 @@ from cuvee.store.runs import Run
 _OpenFile = Callable[[str, Callable[[], str]], AbstractContextManager[Write]]
 
 
-def write_shards(run: Run, segment: Segment, advance: Advance) -> SegmentReceipt:
+def write_shards(run: Run, shard_plan: ShardPlan, advance: ProgressCallback) -> ShardMetadata:
     dtype = run.token_dtype
-    path, hasher = f"{keys.LEDGERS}/{segment.key}.parquet", ledger.LedgerDigest()
+    path, hasher = f"{keys.LEDGERS}/{shard_plan.key}.parquet", ledger.LedgerDigest()
     kept = np.zeros(len(SPLITS), np.int64)
-    once = WriteOnce(run, receipt_key(segment.key))
+    once = WriteOnce(run, metadata_key(shard_plan.key))
 
     @contextmanager
     def open_file(key: str, sha256: Callable[[], str]) -> Iterator[Write]:
-        with once.writer(key, sha256, segment.size) as draft:
-            yield draft.write
+        with once.writer(key, sha256, shard_plan.size) as pending:
+            yield pending.write
 
     with ExitStack() as files:
         shards = [
-            _ShardWriter(open_file, files, shard_prefix(segment.key, split), split, dtype)
+            _ShardWriter(open_file, files, shard_prefix(shard_plan.key, split), split, dtype)
             for split in SPLITS
         ]
-        draft = files.enter_context(once.writer(path, hasher.hexdigest, 0, ledger.stored_digest))
-        sink = Sink(draft.write)
-        schema = ledger.published_schema(segment.has_matches)
+        pending = files.enter_context(once.writer(path, hasher.hexdigest, 0, ledger.stored_digest))
+        sink = Sink(pending.write)
+        schema = ledger.published_schema(shard_plan.has_matches)
         writer = files.enter_context(ledger.LedgerWriter(sink, schema))
-        for stretch in stretches(run, segment):
-            _copy_tokens(stretch, shards, dtype, advance)
-            name, lines_before = stretch.piece.part.file.name, stretch.piece.lines_before
-            rows = ledger.published_rows(stretch.rows, name, lines_before, stretch.splits)
+        for group in row_groups(run, shard_plan):
+            _copy_tokens(group, shards, dtype, advance)
+            name, lines_before = group.part_slice.part.file.name, group.part_slice.lines_before
+            rows = ledger.published_rows(group.rows, name, lines_before, group.splits)
             writer.add(rows)
             hasher.add(rows)
-            kept += np.bincount(stretch.splits + 1, minlength=len(SPLITS) + 1)[1:]
+            kept += np.bincount(group.splits + 1, minlength=len(SPLITS) + 1)[1:]
     used = [shard for shard in shards if shard.lengths]
     written = [shard.finish() for shard in used]
-    witnesses = [witness(one, shard.checksum()) for one, shard in zip(written, used, strict=True)]
-    count = sum(piece.stop - piece.start for piece in segment.pieces)
+    write_checksums = [
+        write_checksum(one, shard.checksum()) for one, shard in zip(written, used, strict=True)
+    ]
+    count = sum(part_slice.stop - part_slice.start for part_slice in shard_plan.slices)
     prefixes = [shard.prefix for shard in written]
     documents = {} if written else {s: int(n) for s, n in zip(SPLITS, kept, strict=True) if n}
     described = Ledger(path, count, hasher.hexdigest(), prefixes, documents)
-    return SegmentReceipt(described, written, witnesses)
+    return ShardMetadata(described, written, write_checksums)
 
 
-def write_pair(run: Run, segment: Segment, target: Store, prefix: str, advance: Advance) -> str:
+def write_pair(
+    run: Run, shard_plan: ShardPlan, target: Store, prefix: str, advance: ProgressCallback
+) -> str:
     """A segment with no holdout, as a pair outside any release. Returns its `.bin`'s BLAKE3."""
     dtype = run.token_dtype
     with ExitStack() as files:
         shard = _ShardWriter(
             lambda key, _: target.writer(key), files, prefix, "train", dtype, published=False
         )
-        for stretch in stretches(run, segment):
-            _copy_tokens(stretch, [shard], dtype, advance)
+        for group in row_groups(run, shard_plan):
+            _copy_tokens(group, [shard], dtype, advance)
         # An old index beside new tokens would be read without complaint.
         target.delete(f"{prefix}.idx")
     shard.finish()
@@ -80,7 +84,7 @@ def write_pair(run: Run, segment: Segment, target: Store, prefix: str, advance: 
 
 
 def _copy_tokens(
-    rows: Stretch, shards: list["_ShardWriter"], dtype: np.dtype[Any], advance: Advance
+    rows: RowGroup, shards: list["_ShardWriter"], dtype: np.dtype[Any], advance: ProgressCallback
 ) -> None:
     lengths, splits = rows.lengths[rows.lengths > 0], rows.splits[rows.lengths > 0]
     if not (splits >= 0).any():

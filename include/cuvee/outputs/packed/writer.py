@@ -11,20 +11,20 @@ from numpy.typing import NDArray
 
 from cuvee.core.errors import TokenizerError
 from cuvee.core.hashing import digest
-from cuvee.core.jobs import Advance
+from cuvee.core.jobs import ProgressCallback
 from cuvee.outputs.export import (
     Export,
-    ExportReceipt,
+    ExportMetadata,
     HashedFile,
     OutputFiles,
-    all_stretches,
+    all_row_groups,
     size_of,
 )
 from cuvee.outputs.masks.writer import MASK
 from cuvee.outputs.packed import packing
 from cuvee.outputs.packed.pack_files import NpySpool, PackCounts, write_parquet
 from cuvee.outputs.packed.packing import Fitted, Packs, Padding, Sequences
-from cuvee.selection.shard_plans import Segment
+from cuvee.selection.shard_plans import ShardPlan
 from cuvee.spec.blend import Blend
 from cuvee.spec.manifest import SPLIT_STEMS, SPLITS, OutputFile, OutputRows
 from cuvee.spec.outputs import PackedOutput
@@ -32,13 +32,13 @@ from cuvee.store.base import readable_json
 from cuvee.store.runs import Run
 
 _Counts = defaultdict[tuple[int, str], Counter[str]]
-_Window = list[tuple[Segment, int, int]]
+_Window = list[tuple[ShardPlan, int, int]]
 
 
-def plan(blend: Blend, segments: list[Segment]) -> Iterator[Export]:
+def plan(blend: Blend, shard_plans: list[ShardPlan]) -> Iterator[Export]:
     if not (settings := blend.outputs.packed):
         return
-    windows, keys = _windows(segments), [(one.source, one.key) for one in segments]
+    windows, keys = _windows(shard_plans), [(one.source, one.key) for one in shard_plans]
     inputs: list[object] = [settings.length, settings.truncate, blend.seed, len(windows), keys]
     # Only when it is used, so that packs without padding keep their folder and release id.
     if settings.pad_to_multiple > 1:
@@ -49,27 +49,31 @@ def plan(blend: Blend, segments: list[Segment]) -> Iterator[Export]:
         # NeMo reads one file for each split, so that format is one job.
         jobs = [numbered] if kind == "npy" else [[window] for window in numbered]
         for number, job in enumerate(jobs):
-            chosen = [segment for _, window in job for segment, _, _ in window]
+            chosen = [shard_plan for _, window in job for shard_plan, _, _ in window]
             spans = [(index, start, end) for index, window in job for _, start, end in window]
-            yield Export(kind, folder, chosen, size_of(segments) // len(jobs), number, spans=spans)
+            yield Export(
+                kind, folder, chosen, size_of(shard_plans) // len(jobs), number, spans=spans
+            )
 
 
-def _windows(segments: list[Segment]) -> list[_Window]:
+def _windows(shard_plans: list[ShardPlan]) -> list[_Window]:
     """Each entry is a segment cut down to one piece, and the tokens within that piece."""
-    total = sum(piece.tokens for segment in segments for piece in segment.pieces)
+    total = sum(part_slice.tokens for shard_plan in shard_plans for part_slice in shard_plan.slices)
     windows: list[_Window] = [[] for _ in range(max(-(-total // packing.WINDOW_TOKENS), 1))]
-    for _, of_source in groupby(segments, lambda segment: segment.source):
-        pieces = [(segment, piece) for segment in of_source for piece in segment.pieces]
-        starts = [0, *accumulate(piece.tokens for _, piece in pieces)]
+    for _, of_source in groupby(shard_plans, lambda shard_plan: shard_plan.source):
+        slices = [
+            (shard_plan, part_slice) for shard_plan in of_source for part_slice in shard_plan.slices
+        ]
+        starts = [0, *accumulate(part_slice.tokens for _, part_slice in slices)]
         share = max(-(-starts[-1] // len(windows)), 1)
-        for (segment, piece), start in zip(pieces, starts, strict=False):
-            alone = msgspec.structs.replace(segment, pieces=[piece], size=0)
-            for index in range(start // share, -(-(start + piece.tokens) // share)):
+        for (shard_plan, part_slice), start in zip(slices, starts, strict=False):
+            alone = msgspec.structs.replace(shard_plan, slices=[part_slice], size=0)
+            for index in range(start // share, -(-(start + part_slice.tokens) // share)):
                 windows[index].append((alone, index * share - start, (index + 1) * share - start))
     return [window for window in windows if window]
 
 
-def write(run: Run, export: Export, advance: Advance) -> ExportReceipt:
+def write(run: Run, export: Export, advance: ProgressCallback) -> ExportMetadata:
     settings, counts = run.blend.outputs.packed, _Counts(Counter)
     assert settings
     packed = _packed(run, export, settings, counts, advance)
@@ -81,7 +85,7 @@ def write(run: Run, export: Export, advance: Advance) -> ExportReceipt:
                 name = f"{SPLIT_STEMS[split]}_{settings.length}-{export.number:05}.idx.parquet"
                 _note(files.get(name, split), write_parquet(files.get(name, split), groups))
     records = [_with_padding_apart(file, counts) for file in files.records()]
-    return ExportReceipt(records, [(s, _rows(split, n)) for (s, split), n in counts.items()])
+    return ExportMetadata(records, [(s, _rows(split, n)) for (s, split), n in counts.items()])
 
 
 def _write_npy(
@@ -135,44 +139,48 @@ def _padding(run: Run, settings: PackedOutput) -> Padding:
 
 
 def _packed(
-    run: Run, export: Export, settings: PackedOutput, counts: _Counts, advance: Advance
+    run: Run, export: Export, settings: PackedOutput, counts: _Counts, advance: ProgressCallback
 ) -> Iterator[tuple[str, Iterator[Packs]]]:
     padding = _padding(run, settings)
-    entries = zip(export.spans, export.segments, strict=True)
+    entries = zip(export.spans, export.shard_plans, strict=True)
     for index, found in groupby(entries, lambda entry: entry[0][0]):
-        window = [(segment, start, end) for (_, start, end), segment in found]
+        window = [(shard_plan, start, end) for (_, start, end), shard_plan in found]
         for split, held in _read(run, window, advance).items():
             sources = np.concatenate([np.full(len(one.lengths), source) for source, one in held])
             sequences = Sequences.joined([one for _, one in held])
             held.clear()
             fitted = packing.fit(sequences, settings.length, settings.truncate, padding)
             for source in np.unique(sources).tolist():
-                counts[source, split].update(_tally(fitted, sources == source, settings.truncate))
+                counts[source, split].update(
+                    _pack_counts(fitted, sources == source, settings.truncate)
+                )
             if fitted.lengths.any():
                 seed = (run.blend.seed, index, split)
                 yield split, packing.pack(sequences, fitted, settings.length, *seed)
 
 
-def _read(run: Run, window: _Window, advance: Advance) -> dict[str, list[tuple[int, Sequences]]]:
+def _read(
+    run: Run, window: _Window, advance: ProgressCallback
+) -> dict[str, list[tuple[int, Sequences]]]:
     dtype, found = run.token_dtype, defaultdict(list)
-    for segment, start, end in window:
+    for shard_plan, start, end in window:
         before = 0
-        for stretch in all_stretches(run, [segment], advance):
-            kept = np.where(stretch.splits >= 0, stretch.lengths, 0)
+        for group in all_row_groups(run, [shard_plan], advance):
+            kept = np.where(group.splits >= 0, group.lengths, 0)
             starts = before + np.cumsum(kept, dtype=np.int64) - kept
             before += int(kept.sum())
             rows = slice(*starts.searchsorted([start, end]).tolist())
-            lengths, splits = stretch.lengths[rows], stretch.splits[rows]
-            ids = stretch.per_token("bin", dtype, rows)
-            masks = stretch.per_token("mask", MASK, rows)
+            lengths, splits = group.lengths[rows], group.splits[rows]
+            ids = group.per_token("bin", dtype, rows)
+            masks = group.per_token("mask", MASK, rows)
             for code in np.unique(splits[splits >= 0]):
                 own = slice(None) if (splits == code).all() else np.repeat(splits == code, lengths)
                 sequences = Sequences(ids[own], masks[own], lengths[splits == code])
-                found[SPLITS[code]].append((segment.source, sequences))
+                found[SPLITS[code]].append((shard_plan.source, sequences))
     return found
 
 
-def _tally(fitted: Fitted, chosen: NDArray[np.bool_], truncate: bool) -> dict[str, int]:
+def _pack_counts(fitted: Fitted, chosen: NDArray[np.bool_], truncate: bool) -> dict[str, int]:
     is_packed, too_long = fitted.lengths[chosen] > 0, fitted.too_long[chosen]
     unfit = too_long & (not truncate)
     columns = {

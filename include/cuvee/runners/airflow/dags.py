@@ -11,7 +11,7 @@ from cuvee.config.blend_file import BlendFile
 from cuvee.runners.airflow import form
 from cuvee.runners.airflow.discovery import dag_id, find_blends
 from cuvee.runners.airflow.placement import task_options
-from cuvee.runners.airflow.tasks import run_step
+from cuvee.runners.airflow.tasks import run_stage
 from cuvee.spec.blend import Blend, Source
 from cuvee.spec.fields import slug
 
@@ -59,27 +59,27 @@ def blend_dag(file: BlendFile) -> DAG:
         # Users' text reaches tasks by closure: Airflow would render it as a template in arguments.
         @task(multiple_outputs=False, **task_options(blend.resources.resolve))
         def resolve(dag_run: Any = None) -> Any:
-            return run_step("resolve", lambda: form.request(file, dag_run), None, blend)
+            return run_stage("resolve", lambda: form.request(file, dag_run), None, blend)
 
-        ticket = resolve()
-        selected = _step(blend, "select", trigger_rule=_AFTER_MAPPED)(ticket)
+        task_ref = resolve()
+        selected = _stage_task(blend, "select", trigger_rule=_AFTER_MAPPED)(task_ref)
         for index, source in enumerate(blend.sources):
             name = f"{index:02d}_{slug(source.name)}"
             with TaskGroup(name, group_display_name=source.name):
-                batches = _step(blend, "plan", source)(ticket)
+                batches = _stage_task(blend, "plan", source)(task_ref)
                 to_fetch = task(**task_options(blend.resources.plan))(pick_downloads)(batches)
-                downloaded = _step(blend, "download", source).expand(ticket=to_fetch)
-                process = _step(blend, "process", source, trigger_rule=_AFTER_MAPPED)
-                processed = process.expand(ticket=batches)
+                downloaded = _stage_task(blend, "download", source).expand(task_ref=to_fetch)
+                process = _stage_task(blend, "process", source, trigger_rule=_AFTER_MAPPED)
+                processed = process.expand(task_ref=batches)
                 downloaded >> processed >> selected
                 # So that a failed plan counts as a failure, whatever becomes of the mapped tasks.
                 batches >> selected
-        assembled = _step(blend, "assemble").expand(ticket=selected)
+        assembled = _stage_task(blend, "assemble").expand(task_ref=selected)
         with TaskGroup("validate"):
-            checked = _step(blend, "validate_structure", task_id="structure").expand(
-                ticket=selected
+            checked = _stage_task(blend, "validate_structure", task_id="structure").expand(
+                task_ref=selected
             )
-            approved = _step(blend, "validate", task_id="expectations")(ticket)
+            approved = _stage_task(blend, "validate", task_id="expectations")(task_ref)
         assembled >> checked >> approved
         asset = release_asset(blend.name)
 
@@ -89,7 +89,7 @@ def blend_dag(file: BlendFile) -> DAG:
                 raise AirflowSkipException(f"no new latest release: {result['latest']}")
             outlet_events[asset].extra = {key: result[key] for key in _ANNOUNCED}
 
-        announce(_step(blend, "publish")(approved))
+        announce(_stage_task(blend, "publish")(approved))
     return dag
 
 
@@ -98,13 +98,13 @@ def pick_downloads(batches: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [batch for batch in batches if batch.get("has_downloads")]
 
 
-def _step(blend: Blend, step: str, source: Source | None = None, **options: Any) -> Any:
-    resources = blend.resources.of(step)
+def _stage_task(blend: Blend, stage: str, source: Source | None = None, **options: Any) -> Any:
+    resources = blend.resources.of(stage)
 
-    def run(ticket: dict[str, Any]) -> Any:
-        return run_step(step, lambda: ticket, source.name if source else None, blend)
+    def run(task_ref: dict[str, Any]) -> Any:
+        return run_stage(stage, lambda: task_ref, source.name if source else None, blend)
 
     # A plan downloads too, to learn how many tokens a source's bytes hold.
-    uses_hub = bool(source and source.hf_dataset) and step in ("plan", "download")
-    options = {"task_id": step, **task_options(resources, uses_hub), **options}
+    uses_hub = bool(source and source.hf_dataset) and stage in ("plan", "download")
+    options = {"task_id": stage, **task_options(resources, uses_hub), **options}
     return task(multiple_outputs=False, **options)(run)

@@ -11,9 +11,9 @@ import msgspec
 from cuvee.core.errors import CuveeError, TransientError
 from cuvee.runners.airflow.discovery import dag_id
 from cuvee.runners.airflow.embedded import Server
-from cuvee.runners.pool import Progress, Watch
+from cuvee.runners.pool import Progress, ProgressListener
 from cuvee.runners.subprocesses import Failure
-from cuvee.spec.requests import Result, Ticket
+from cuvee.spec.requests import Result, TaskRef
 from cuvee.store import keys, open_store
 
 _PARSE_SECONDS = 120
@@ -46,11 +46,11 @@ def trigger(server: Server, blend: str, conf: dict[str, Any]) -> str:
 def follow(
     server: Server,
     run: str,
-    watch: Watch = lambda _: None,
+    watch: ProgressListener = lambda _: None,
     watch_tasks: WatchTasks = lambda task, state: None,
 ) -> Result:
     seen: dict[tuple[str, int], str | None] = {}
-    ticket = None
+    task_ref = None
     while True:
         server.check_alive()
         state = server.api.get(run)["state"]
@@ -60,8 +60,8 @@ def follow(
             if task["state"] and seen.get((name, index)) != task["state"]:
                 watch_tasks(name if index < 0 else f"{name}[{index}]", task["state"])
             seen[name, index] = task["state"]
-        if ticket := ticket or _xcom(server, run, "resolve", "return_value"):
-            _report_progress(msgspec.convert(ticket, Ticket), watch)
+        if task_ref := task_ref or _xcom(server, run, "resolve", "return_value"):
+            _report_progress(msgspec.convert(task_ref, TaskRef), watch)
         if state == "success":
             return msgspec.convert(_xcom(server, run, "publish", "return_value"), Result)
         if state == "failed":
@@ -83,18 +83,18 @@ def _xcom(server: Server, run: str, task: str, key: str, index: int = -1) -> Any
     return entry and entry["value"]
 
 
-def _report_progress(ticket: Ticket, watch: Watch) -> None:
-    store, by_step = open_store(ticket.store), dict[str, list[Progress]]()
+def _report_progress(task_ref: TaskRef, watch: ProgressListener) -> None:
+    store, by_stage = open_store(task_ref.store), dict[str, list[Progress]]()
     # The bars are a courtesy: the store's credentials may be in Airflow alone.
     with suppress(CuveeError):
         for stat in sorted(
-            store.walk(f"{keys.RUNS}/{ticket.run}/progress"), key=lambda s: s.modified
+            store.walk(f"{keys.RUNS}/{task_ref.run}/progress"), key=lambda s: s.modified
         ):
             if progress := store.cached(stat.key, Progress):
-                by_step.setdefault(progress.step, []).append(progress)
-    for step, tasks in by_step.items():
+                by_stage.setdefault(progress.stage, []).append(progress)
+    for stage, tasks in by_stage.items():
         sums = (sum(getattr(task, name) for task in tasks) for name in ("size", "done", "tokens"))
-        watch(Progress(step, *sums))
+        watch(Progress(stage, *sums))
 
 
 def _failure(server: Server, run: str, tasks: list[dict[str, Any]]) -> CuveeError:
@@ -102,7 +102,7 @@ def _failure(server: Server, run: str, tasks: list[dict[str, Any]]) -> CuveeErro
     for task in failed:
         if found := _xcom(server, run, task["task_id"], "failure", task["map_index"]):
             failure = msgspec.convert(found, Failure)
-            logs = f" (logs: {server.home / 'logs'})" if failure.may_heal else ""
+            logs = f" (logs: {server.home / 'logs'})" if failure.retryable else ""
             return CuveeError(failure.message, failure.hint + logs)
     names = ", ".join(task["task_id"] for task in failed) or "the run"
     return CuveeError(f"{names} failed", f"see the logs in {server.home / 'logs'}")

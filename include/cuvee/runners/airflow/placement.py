@@ -6,10 +6,10 @@ from typing import Any
 from airflow.sdk.configuration import conf
 
 from cuvee.core.units import GIB
-from cuvee.spec.resources import StepResources
+from cuvee.spec.resources import StageResources
 
 
-def task_options(resources: StepResources, uses_hub: bool = False) -> dict[str, Any]:
+def task_options(resources: StageResources, uses_hub: bool = False) -> dict[str, Any]:
     options = {
         "queue": resources.queue,
         "max_active_tis_per_dagrun": resources.concurrency,
@@ -32,7 +32,7 @@ def _executors() -> str:
     return str(conf.get("core", "executor"))
 
 
-def _pod_override(resources: StepResources) -> dict[str, Any] | None:
+def _pod_override(resources: StageResources) -> dict[str, Any] | None:
     if not (resources.cpus or resources.memory) or "Kubernetes" not in _executors():
         return None
     from kubernetes.client import models

@@ -11,26 +11,26 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 from cuvee.core.errors import CuveeError
 from cuvee.core.secrets import printable
 from cuvee.runners.airflow.connections import credentials
-from cuvee.runners.subprocesses import Failure, Order, Outcome, carry_out
+from cuvee.runners.subprocesses import Failure, Outcome, StageRequest, run_in_subprocess
 from cuvee.spec.blend import Blend
 
 log = logging.getLogger("airflow.task")
 
 
-def run_step(
-    step: str, ticket: Callable[[], dict[str, Any]], source: str | None, blend: Blend
+def run_stage(
+    stage: str, task_ref: Callable[[], dict[str, Any]], source: str | None, blend: Blend
 ) -> Any:
     try:
-        order = Order(step, ticket(), source, blend.resources.of(step).cpus)
+        request = StageRequest(stage, task_ref(), source, blend.resources.of(stage).cpus)
         secrets = credentials(blend.s3_connections)
-        outcome = carry_out(order, secrets, lambda line: log.info("%s", line))
+        outcome = run_in_subprocess(request, secrets, lambda line: log.info("%s", line))
     except CuveeError as error:
-        outcome = Outcome(failure=Failure(error.message, error.hint, may_heal=False))
+        outcome = Outcome(failure=Failure(error.message, error.hint, retryable=False))
     if failure := outcome.failure:
         get_current_context()["ti"].xcom_push("failure", msgspec.to_builtins(failure))
         # Airflow does not retry after AirflowFailException.
-        kind = AirflowException if failure.may_heal else AirflowFailException
+        kind = AirflowException if failure.retryable else AirflowFailException
         raise kind(printable(f"{failure.message}\n\nhint: {failure.hint}"))
-    for warning in outcome.result["warnings"] if step == "publish" else ():
+    for warning in outcome.result["warnings"] if stage == "publish" else ():
         log.warning("%s", printable(warning))
     return outcome.result

@@ -26,7 +26,7 @@ _JSON_LIST = re.compile(r'\s*(\[\s*[{"\]]|"\[|\{\s*"(messages|conversations)")')
 # A prompt may well begin as JSON does, so it has to begin as a list of turns does.
 _JSON_TURNS = re.compile(r'\s*\[\s*\{\s*"(role|from|content)"\s*:')
 
-Row = Callable[[str], Any]
+ColumnGetter = Callable[[str], Any]
 
 
 def holds_conversations(recipe: Recipe) -> bool:
@@ -55,7 +55,7 @@ def wanted_columns(recipe: Recipe) -> tuple[str, ...]:
     )
 
 
-def content_of(row: Row, recipe: Recipe) -> str | Conversation:
+def content_of(row: ColumnGetter, recipe: Recipe) -> str | Conversation:
     field, mapped = recipe.content_field, dict(recipe.columns)
     value, response = row(field), mapped.get("response")
     if value is None and len(content_columns(recipe)) > 1:
@@ -87,7 +87,7 @@ def content_of(row: Row, recipe: Recipe) -> str | Conversation:
     return read_conversation(turns, tools, system, recipe.reasoning_content)
 
 
-def _from_other_columns(row: Row) -> tuple[Any, str | None]:
+def _from_other_columns(row: ColumnGetter) -> tuple[Any, str | None]:
     if (turns := row("conversations")) is not None:
         return turns, None
     for prompt, response in _PAIRS:
@@ -96,7 +96,7 @@ def _from_other_columns(row: Row) -> tuple[Any, str | None]:
     return None, None
 
 
-def _prompt_turns(value: Any, row: Row, prompt: str) -> list[Any]:
+def _prompt_turns(value: Any, row: ColumnGetter, prompt: str) -> list[Any]:
     value = _turns_in_prompt(value) if type(value) is str else value
     if type(value) is list:
         return value

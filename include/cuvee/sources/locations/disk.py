@@ -27,7 +27,7 @@ def _files_below(path: str, ancestors: tuple[str, ...]) -> Iterator[str]:
         yield path
     # A link to an enclosing folder would never end.
     elif (real := os.path.realpath(path)) not in ancestors:
-        with _explained(path):
+        with _translate_errors(path):
             entries = [entry for entry in os.scandir(path) if not entry.name.startswith(".")]
         for entry in entries:
             if entry.is_file(follow_symlinks=False):
@@ -38,7 +38,7 @@ def _files_below(path: str, ancestors: tuple[str, ...]) -> Iterator[str]:
 
 def hashed(path: str, name: str) -> SourceFile:
     require_utf8(path, SourceError)
-    with _explained(path):
+    with _translate_errors(path):
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise SourceError(f"{path} is not a regular file", "save the data to a file first")
         with open(path, "rb", buffering=0) as file:
@@ -60,7 +60,7 @@ class LocalFile:
 
     def read(self, start: int, end: int) -> bytes:
         path = self._file.uri
-        with _explained(path), open(path, "rb") as file:
+        with _translate_errors(path), open(path, "rb") as file:
             file.seek(start)
             data = file.read(max(min(end, self.size) - start, 0))
             stamp = file_stamp(os.fstat(file.fileno()))
@@ -81,7 +81,7 @@ def _hashed_once(path: str, name: str, stamp: str) -> SourceFile:
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _translate_errors(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -4,7 +4,7 @@ from botocore.exceptions import ClientError
 
 from cuvee.core.errors import SourceError
 from cuvee.spec.listing import SourceFile
-from cuvee.store.s3_client import error_code, explained, get
+from cuvee.store.s3_client import error_code, get, translate_errors
 
 
 class S3File:
@@ -17,7 +17,7 @@ class S3File:
         end = min(end, self.size)
         if start >= end:
             return b""
-        with explained(self._uri, SourceError):
+        with translate_errors(self._uri, SourceError):
             try:
                 data, etag = get(self._uri, start, end, self._settings, IfMatch=f'"{self._etag}"')
                 # Not every server honours If-Match.

@@ -5,23 +5,23 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-_ACCESSOR = re.compile(r"\s*([^][]+?)\s*((?:\[[^][]+\])*)\s*")
+_FIELD_PATH = re.compile(r"\s*([^][]+?)\s*((?:\[[^][]+\])*)\s*")
 
 
 @lru_cache
-def alternatives(accessor: str) -> list[tuple[str, list[str]]]:
+def alternatives(field_path: str) -> list[tuple[str, list[str]]]:
     """Each column to try, with the keys to follow within it. A column may have the whole name."""
-    found = filter(None, map(_ACCESSOR.fullmatch, accessor.split(",")))
+    found = filter(None, map(_FIELD_PATH.fullmatch, field_path.split(",")))
     parsed = [(one[1], re.findall(r"[^][]+", one[2])) for one in found]
-    return parsed if (accessor, []) in parsed else [*parsed, (accessor, [])]
+    return parsed if (field_path, []) in parsed else [*parsed, (field_path, [])]
 
 
-def columns_of(*accessors: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for one in accessors for name, _ in alternatives(one)))
+def columns_of(*field_paths: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for one in field_paths for name, _ in alternatives(one)))
 
 
-def value_of(accessor: str, column: Callable[[str], Any]) -> Any:
-    for name, steps in alternatives(accessor):
+def value_of(field_path: str, column: Callable[[str], Any]) -> Any:
+    for name, steps in alternatives(field_path):
         value = column(name)
         for step in steps:
             if isinstance(value, list) and step.isdecimal():

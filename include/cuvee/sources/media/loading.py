@@ -36,7 +36,7 @@ def with_media(
 
         try:
             values = (
-                {} if row in batch.errors else {a: value_of(a, cell) for a in options.accessors}
+                {} if row in batch.errors else {a: value_of(a, cell) for a in options.field_paths}
             )
             if options.medium and values:
                 values[MEDIUM] = _medium(values[options.medium], store, file, options)

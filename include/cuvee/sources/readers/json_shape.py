@@ -54,14 +54,14 @@ def is_too_deep(text: bytes) -> bool:
     return any(scanner.scan(piece)[1].max(initial=0) > DEEPEST for piece in pieces)
 
 
-def too_deep_lines(run: bytes, starts: NDArray[np.int64], lines: list[bytes]) -> set[int]:
+def too_deep_lines(chunk: bytes, starts: NDArray[np.int64], lines: list[bytes]) -> set[int]:
     """Only a line with many opening brackets needs a closer look, and few have that many."""
-    suspects = np.flatnonzero(np.diff(starts, append=len(run)) > DEEPEST)
+    suspects = np.flatnonzero(np.diff(starts, append=len(chunk)) > DEEPEST)
     if not len(suspects):
         return set()
-    if len(run) <= _LARGEST_COUNTED:
+    if len(chunk) <= _LARGEST_COUNTED:
         # `[` and `{` differ in one bit.
-        opens = np.flatnonzero((np.frombuffer(run, np.uint8) | 0x20) == _BRACE)
+        opens = np.flatnonzero((np.frombuffer(chunk, np.uint8) | 0x20) == _BRACE)
         counts = np.diff(np.searchsorted(opens, starts), append=len(opens))
         suspects = np.flatnonzero(counts > DEEPEST)
     return {line for line in suspects.tolist() if is_too_deep(lines[line])}

@@ -29,10 +29,10 @@ _CARRIED = re.compile(r'"cuvee:error": ?"\w+",?|, ?"cuvee:(offset|line)": ?\d+')
 _lenient = json.JSONDecoder(strict=False)
 
 # Where a run of whole lines starts, and its bytes. None stands for one line that is too long.
-Run = tuple[int, bytes | None]
+LineChunk = tuple[int, bytes | None]
 
 
-def line_runs(blob: Blob, start: int, end: int, longest: int) -> Iterator[Run]:
+def line_chunks(blob: Blob, start: int, end: int, longest: int) -> Iterator[LineChunk]:
     """The lines that start in `[start, end)`, in runs without their last newline."""
     # A line starts here only if the byte before is a newline.
     position = max(start - 1, 0)
@@ -69,9 +69,11 @@ def line_runs(blob: Blob, start: int, end: int, longest: int) -> Iterator[Run]:
         yield line_start, None if position - line_start > longest else b"".join(held)
 
 
-def parse_run(run: Run, options: ReadOptions, file_size: int, places: str = "lines") -> RowBatch:
+def parse_chunk(
+    chunk: LineChunk, options: ReadOptions, file_size: int, places: str = "lines"
+) -> RowBatch:
     """`places` is `lines`, `offsets` if lines mean nothing, or `carried` if rows name their own."""
-    start, data = run
+    start, data = chunk
     columns = (*options.columns, OFFSET, LINE, ERROR) if places == "carried" else options.columns
     lines = [b""] if data is None else data.split(b"\n")
     sizes = np.fromiter(map(len, lines), np.int64, len(lines))

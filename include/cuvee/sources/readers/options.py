@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from cuvee.core.errors import SourceError, some_of, suggest
+from cuvee.core.errors import SourceError, abbreviate, suggest
 from cuvee.sources.conversations.layouts import content_columns, wanted_columns
 from cuvee.sources.media.field_paths import columns_of
 from cuvee.spec.blend import TextUnit
@@ -19,7 +19,7 @@ class ReadOptions:
     longest: int
     text_documents: TextUnit
     quoted_cells: bool | None = None
-    accessors: tuple[str, ...] = ()
+    field_paths: tuple[str, ...] = ()
     """Only a source of samples has these: all that its recipe asks of a row."""
     medium: str = ""
     """The accessor that gives the image, audio or video."""
@@ -41,12 +41,12 @@ def read_options(recipe: Recipe) -> ReadOptions:
     medium = fields.get(SHAPES[samples.sample_type].medium or "", "")
     named = (*fields.values(), *samples.unmapped, samples.key, *samples.metadata)
     named += tuple(recipe.curated_columns)
-    accessors = tuple(dict.fromkeys(filter(None, named)))
+    field_paths = tuple(dict.fromkeys(filter(None, named)))
     return replace(
         options,
-        columns=columns_of(*accessors),
-        content_columns=columns_of(accessors[0]),
-        accessors=accessors,
+        columns=columns_of(*field_paths),
+        content_columns=columns_of(field_paths[0]),
+        field_paths=field_paths,
         medium=medium,
         binary=columns_of(medium) if medium else (),
     )
@@ -67,6 +67,6 @@ def repeated_column(origin: str, column: str) -> SourceError:
 
 def missing_column(origin: str, options: ReadOptions, names: list[str]) -> SourceError:
     wanted = options.columns[0]
-    message = f"{origin} has no column `{wanted}`; it has {some_of(names, 30)}"
-    key = "`fields`" if options.accessors else "`content_field` (or `--json_keys`)"
+    message = f"{origin} has no column `{wanted}`; it has {abbreviate(names, 30)}"
+    key = "`fields`" if options.field_paths else "`content_field` (or `--json_keys`)"
     return SourceError(message, f"set {key}; " + suggest(wanted, names, "columns"))

@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 128
 
 
 @contextmanager
-def explained(origin: str) -> Iterator[None]:
+def translate_errors(origin: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -40,7 +40,7 @@ def group_sizes(file: pq.ParquetFile) -> list[int]:
     return [file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)]
 
 
-def can_cut_in_place(file: pq.ParquetFile, sampled: bool) -> bool:
+def can_split_in_place(file: pq.ParquetFile, sampled: bool) -> bool:
     sizes = group_sizes(file)
     enough = not sampled or len(sizes) >= _FEWEST_GROUPS_TO_SAMPLE
     return enough and max(sizes, default=0) <= _LARGEST_GROUP

@@ -77,7 +77,9 @@ def back_off(error: Exception, failures: int, subject: str) -> None:
 
 
 @contextmanager
-def explained(repo: str, subject: str, kind: type[CuveeError] = SourceError) -> Iterator[None]:
+def translate_errors(
+    repo: str, subject: str, kind: type[CuveeError] = SourceError
+) -> Iterator[None]:
     from huggingface_hub import errors
 
     sign_in = (

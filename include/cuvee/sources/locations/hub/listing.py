@@ -35,7 +35,7 @@ def pin_dataset(repo: str, revision: str | None) -> tuple[str, str, str]:
 
     subject = f"dataset {repo}" + (f" at {revision}" if revision else "")
     request = partial(HfApi().dataset_info, repo, revision=revision, timeout=_API_TIMEOUT)
-    with hub_client.explained(repo, subject):
+    with hub_client.translate_errors(repo, subject):
         info = hub_client.call(request, subject)
     stated = info.card_data.get("license") if info.card_data else None
     licenses = stated if isinstance(stated, list) else [stated or ""]
@@ -51,7 +51,7 @@ def list_dataset(
     listing = store.cached(key, Listing)
     if listing is None or any(map(lacks_hash, listing.files)):
         subject, lister = f"dataset {repo}", _by_name if source.files else _by_split
-        with hub_client.explained(repo, subject):
+        with hub_client.translate_errors(repo, subject):
             listing = hub_client.call(partial(lister, source, repo, commit, samples), subject)
         _require_hashes(repo, listing.files)
         if not hub_client.is_offline():
@@ -68,7 +68,7 @@ def media_beside(store: Store, table: str) -> list[SourceFile]:
     key = keys.lookup(digest("media", repo, commit, folder))
     if (media := store.cached(key, list[SourceFile])) is not None:
         return media
-    with hub_client.explained(repo, subject):
+    with hub_client.translate_errors(repo, subject):
         tree = hub_client.call(partial(_tree, repo, commit, folder), subject)
     names = sorted(filter(is_medium, tree))
     media = [replace(tree[name], name=posixpath.relpath(name, folder or ".")) for name in names]
@@ -107,7 +107,7 @@ def configs_and_splits(
             for name in ([split] if split else _splits(repo, commit, one))
         ]
 
-    with hub_client.explained(repo, f"dataset {repo}"):
+    with hub_client.translate_errors(repo, f"dataset {repo}"):
         return hub_client.call(pairs, f"dataset {repo}")
 
 

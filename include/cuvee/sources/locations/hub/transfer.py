@@ -54,7 +54,7 @@ def check_access(file: SourceFile) -> None:
     from huggingface_hub import get_hf_file_metadata
 
     repo, url = split_address(file.uri)[0], _hub_url(file)
-    with hub_client.explained(repo, f"dataset {repo}"):
+    with hub_client.translate_errors(repo, f"dataset {repo}"):
         hub_client.call(lambda: get_hf_file_metadata(url, timeout=_READ_TIMEOUT), file.uri)
 
 
@@ -75,7 +75,7 @@ def stream_to_end(file: SourceFile, start: int) -> Iterator[bytes]:
 def stream(file: SourceFile, start: int, end: int) -> Iterator[bytes]:
     """Exactly the bytes in `[start, end)`, reconnecting where a connection broke."""
     failures = 0
-    with hub_client.explained(split_address(file.uri)[0], file.uri):
+    with hub_client.translate_errors(split_address(file.uri)[0], file.uri):
         while start < end:
             try:
                 for data in _request(file, start, end):
