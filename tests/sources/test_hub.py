@@ -6,7 +6,7 @@ import pytest
 
 from cuvee.core.errors import SourceError, TransientError
 from cuvee.sources.locations.hub import client as hub_client
-from cuvee.store import paged
+from cuvee.store import chunked, sealed
 from tests.support.data import jsonl, parquet, text_rows
 from tests.support.hub import Fault
 
@@ -133,7 +133,7 @@ def test_a_cut_download_goes_on_where_it_stopped(hub, project, one_file):
 
 
 def test_a_later_run_resumes_a_download(hub, project, one_file, monkeypatch):
-    monkeypatch.setattr(paged, "CHUNK_SIZE", paged.PAGE_SIZE)
+    monkeypatch.setattr(chunked, "CHUNK_SIZE", sealed.PAGE_SIZE)
     hub.faults += [Fault("GET /cdn/", "cut"), Fault("GET /cdn/", 503, times=99)]
     with pytest.raises(TransientError):
         project.build()

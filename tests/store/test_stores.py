@@ -1,13 +1,14 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations, pairwise
 from types import SimpleNamespace
 
 import pytest
 
 from cuvee.core import threads
 from cuvee.core.errors import StoreError
-from cuvee.store import MissingKeyError, open_store, paged
+from cuvee.store import MissingKeyError, chunked, open_store, sealed
 
 
 @pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.full)])
@@ -68,11 +69,11 @@ def test_keys_cannot_leave_the_store(store):
         store.read("shards/../../secret")
 
 
-def test_a_paged_file_notices_damage_in_the_range_read(store, monkeypatch):
-    monkeypatch.setattr(paged, "CHUNK_SIZE", 2 * paged.PAGE_SIZE)
+def test_a_chunked_file_notices_damage_in_the_range_read(store, monkeypatch):
+    monkeypatch.setattr(chunked, "CHUNK_SIZE", 2 * sealed.PAGE_SIZE)
     rng = random.Random(1)
-    data = rng.randbytes(5 * paged.PAGE_SIZE + 7)
-    writer = paged.PagedWriter(store, "raw/file")
+    data = rng.randbytes(5 * sealed.PAGE_SIZE + 7)
+    writer = chunked.ChunkedWriter(store, "raw/file")
     writer.write(data)
     file = writer.commit()
     for _ in range(20):
@@ -80,9 +81,9 @@ def test_a_paged_file_notices_damage_in_the_range_read(store, monkeypatch):
         assert file.read(start, end) == data[start:end]
     key = f"raw/file/{file.index.chunks[1]}"
     store.put(key, bytes([store.read(key)[0] ^ 1]) + store.read(key)[1:])
-    with pytest.raises(paged.DamagedCacheError):
-        file.read(2 * paged.PAGE_SIZE + 50, 2 * paged.PAGE_SIZE + 60)
-    assert paged.open_paged(store, "raw/file") is None
+    with pytest.raises(sealed.DamagedCacheError):
+        file.read(2 * sealed.PAGE_SIZE + 50, 2 * sealed.PAGE_SIZE + 60)
+    assert chunked.open_chunked(store, "raw/file") is None
 
 
 @pytest.mark.full
@@ -105,3 +106,29 @@ def test_threads_take_over_only_from_calls_that_wait(monkeypatch):
         return number, threading.get_ident() == caller
 
     assert list(threads.map_hiding_waits(call, range(20))) == [(n, n <= 2) for n in range(20)]
+
+
+def test_a_sealed_file_is_the_same_however_it_is_written_and_read(store):
+    rng = random.Random(2)
+    data = rng.randbytes(7 * sealed.PAGE_SIZE + 11)
+    cuts = sorted([0, len(data), sealed.PAGE_SIZE, *(rng.randrange(len(data)) for _ in range(9))])
+    with sealed.sealed_writer(store, "raw/pieces") as writer:
+        for start, end in pairwise(cuts):
+            writer.write(data[start:end])
+    sealed.write_sealed(store, "raw/whole", data)
+    assert store.read("raw/pieces") == store.read("raw/whole")
+    for start, end in combinations(cuts, 2):
+        assert sealed.read_sealed(store, "raw/pieces", start, end) == data[start:end]
+
+
+def test_a_cached_value_with_one_wrong_digit_is_not_believed(store):
+    sealed.cache_value(store, "raw/groups.json", 12)
+    assert sealed.cached_value(store, "raw/groups.json", int) == 12
+    store.put("raw/groups.json", b"13" + store.read("raw/groups.json")[2:])
+    assert sealed.cached_value(store, "raw/groups.json", int) is None
+
+
+def test_children_can_be_asked_for_by_prefix(store):
+    for name in ("1-2.a", "1-2.b", "1-20.a"):
+        store.put(f"parts/x/{name}", b"")
+    assert store.children("parts/x", "1-2.") == ["1-2.a", "1-2.b"]

@@ -65,7 +65,7 @@ def read_output(target: LocalStore, name: str) -> WrittenPair:
 
 
 def unchanged_output(run: Run, source: int, target: LocalStore, name: str) -> WrittenPair | None:
-    output = target.cached(_record_key(name), WrittenPair)
+    output = target.load_if_sound(_record_key(name), WrittenPair)
     expected = (_made_from(run, source), _stamps(target, name))
     return output if output and (output.made_from, output.stamps) == expected else None
 

@@ -2,32 +2,34 @@
 
 from contextlib import suppress
 
-from xxhash import xxh3_128_digest
+import msgspec
 
 from cuvee.core.errors import StoreError
-from cuvee.store import MissingKeyError, Store, keys
+from cuvee.store import Store, keys
+from cuvee.store.sealed import read_sealed, write_sealed
 
 # What each kind is called within its folder.
 MODEL, INDEX = "asset", "index"
 
 
 def save_asset(store: Store, name: str, data: bytes, kind: str = MODEL) -> None:
-    store.put(_key(name, kind), xxh3_128_digest(data) + data)
+    """Cache an asset. MessagePack states its length, so that a cut one is noticed."""
+    write_sealed(store, _key(name, kind), msgspec.msgpack.encode(data))
 
 
 def cached_asset(store: Store, name: str, kind: str = MODEL) -> bytes | None:
-    with suppress(MissingKeyError):
-        sealed = store.read(_key(name, kind))
-        if xxh3_128_digest(data := sealed[16:]) == sealed[:16]:
-            return data
+    """An asset, or None if `resolve` has to make it."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.msgpack.decode(read_sealed(store, _key(name, kind)) or b"", type=bytes)
     return None
 
 
 def read_asset(store: Store, name: str, kind: str = MODEL) -> bytes:
-    if (data := cached_asset(store, name, kind)) is None:
-        raise StoreError(
-            f"{store.uri(_key(name, kind))} is damaged or gone", "a new run makes it again"
-        )
+    """An asset that `resolve` has made."""
+    data = cached_asset(store, name, kind)
+    if data is None:
+        message = f"{store.uri(_key(name, kind))} is damaged or gone"
+        raise StoreError(message, "a new run makes it again")
     return data
 
 

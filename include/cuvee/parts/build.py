@@ -23,8 +23,8 @@ from cuvee.sources.readers.options import read_options
 from cuvee.sources.readers.rows import RowBatch
 from cuvee.sources.reading import read_part
 from cuvee.spec.reasons import Dropped, RowError
-from cuvee.store.paged import DamagedCacheError
 from cuvee.store.runs import Run
+from cuvee.store.sealed import DamagedCacheError
 from cuvee.tokens.engine import GuardedEncoder, MismatchError
 from cuvee.tokens.snapshot import load_snapshot
 from cuvee.tokens.tokenizer import Tokenizer

@@ -108,7 +108,7 @@ def part_identity(part: Part, recipe: Recipe) -> str:
 
 def load_receipt(run: Run, source: int, part: Part, distrusted: list[str]) -> PartMetadata | None:
     """None if the part has to be built: it is not cached, or is damaged, or is suspect."""
-    sealed = run.store.cached(f"{part_key(part, run.recipe(source))}.json", SealedReceipt)
+    sealed = run.store.load_if_sound(f"{part_key(part, run.recipe(source))}.json", SealedReceipt)
     if sealed is None or sealed.digest != digest(sealed.metadata):
         return None
     return None if sealed.metadata.is_suspect(distrusted) else sealed.metadata

@@ -39,7 +39,7 @@ def save_failure(
 
 def standing_failure(store: Store, blend: str) -> str | None:
     """The blend's last build, if it failed its checks. Experiments do not count."""
-    release = store.cached(keys.last_failure(blend), str)
+    release = store.load_if_sound(keys.last_failure(blend), str)
     # Its report may have been collected.
     return release if release and _facts(store, blend, release) else None
 
@@ -67,4 +67,4 @@ def failure_report(store: Store, blend: str, release: str) -> Report:
 
 
 def _facts(store: Store, blend: str, release: str) -> RunInfo | None:
-    return store.cached(keys.failure_file(blend, release, "run.json"), RunInfo)
+    return store.load_if_sound(keys.failure_file(blend, release, "run.json"), RunInfo)

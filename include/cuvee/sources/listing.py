@@ -17,6 +17,7 @@ from cuvee.spec.lock import SourcePin, StepPin
 from cuvee.spec.media import MediaKeys
 from cuvee.spec.place import Place
 from cuvee.store import Store, keys
+from cuvee.store.sealed import cache_value, cached_value
 
 
 def list_place(
@@ -36,14 +37,14 @@ def list_place(
         return _list_offline(store, place, place.hf_dataset, pin.commit, pinned)
     repo, commit, stated = commit_of(place.hf_dataset, pin.commit if pin else place.revision)
     listing = list_dataset(store, place, repo, commit, _has_samples(place))
-    store.save(_card_key(place.hf_dataset, commit), (repo, stated))
+    cache_value(store, _card_key(place.hf_dataset, commit), (repo, stated))
     return _with_media(store, place, replace(listing, license=stated))
 
 
 def _list_offline(store: Store, place: Place, dataset: str, commit: str, pinned: str) -> Listing:
     """From the store or the Hugging Face cache. The lock's digest shows that nothing is missing."""
-    repo, stated = store.cached(_card_key(dataset, commit), tuple[str, str]) or (dataset, "")
-    stored = store.cached(keys.listing(pinned), list[ListedFile])
+    repo, stated = cached_value(store, _card_key(dataset, commit), tuple[str, str]) or (dataset, "")
+    stored = store.load_if_sound(keys.listing(pinned), list[ListedFile])
     listing = None
     with suppress(SourceError):
         if stored and not any(map(lacks_hash, stored)):

@@ -27,7 +27,8 @@ from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import ALGORITHM
 from cuvee.store import Store
 from cuvee.store.blobs import Blob
-from cuvee.store.paged import PagedWriter, open_paged
+from cuvee.store.chunked import ChunkedWriter, open_chunked
+from cuvee.store.sealed import cache_value, cached_value
 
 _SMALL_FILE = 256 * KIB
 
@@ -50,14 +51,14 @@ def split_info(store: Store, file: SourceFile) -> SplitInfo:
         may_be_array = file.name.lower().endswith(".json")
         return split_info_by_size(file, whole=may_be_array or needs_rewriting(file.name))
     key = f"{raw_folder(file)}/row-groups-{ALGORITHM}.json"
-    groups = store.cached(key, int)
+    groups = cached_value(store, key, int)
     if groups is None:
         blob, groups = open_blob(store, file), 0
         if blob.read(0, sniffing.HEAD_SIZE).startswith(b"PAR1"):
             with parquet.translate_errors(file.uri):
                 opened = parquet.open_parquet(blob)
                 groups = opened.num_row_groups if parquet.can_split_in_place(opened, True) else 0
-        store.save(key, groups)
+        cache_value(store, key, groups)
     return SplitInfo(groups, whole=False) if groups else split_info_by_size(file, whole=True)
 
 
@@ -85,17 +86,17 @@ def make_splittable(
 ) -> SplittableFile:
     """Open a file, first downloading and restaging it if that is needed and not yet done."""
 
-    def staged(name: str, write: Callable[[Blob, PagedWriter], None]) -> Blob:
+    def staged(name: str, write: Callable[[Blob, ChunkedWriter], None]) -> Blob:
         folder = f"{raw_folder(file)}/{name}-{ALGORITHM}"
-        if done := open_paged(store, folder):
+        if done := open_chunked(store, folder):
             return done
         if not may_stage:
             raise _NotStagedError
-        writer = PagedWriter(store, folder)
+        writer = ChunkedWriter(store, folder)
         write(download(store, file) if isinstance(blob, HubRanges) else blob, writer)
         return writer.commit()
 
-    def rewrite(whole: Blob, target: PagedWriter) -> None:
+    def rewrite(whole: Blob, target: ChunkedWriter) -> None:
         target.writelines(
             conversion.rewritten(conversion.content_of(whole, file), options, file.uri)
         )

@@ -117,7 +117,7 @@ def _source_pin(source: Source, listing: Listing) -> SourcePin:
 def _changed(
     store: Store, file: BlendFile, source: Source, pin: SourcePin, files: list[SourceFile]
 ) -> SourceError:
-    before = pin.files or store.cached(keys.listing(pin.listing), list[ListedFile])
+    before = pin.files or store.load_if_sound(keys.listing(pin.listing), list[ListedFile])
     if before:
         changes = msgspec.structs.asdict(compare_listings(before, listed(files)))
         detail = "; ".join(f"{abbreviate(names)} {how}" for how, names in changes.items() if names)

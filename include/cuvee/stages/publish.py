@@ -33,7 +33,7 @@ def publish(task_ref: TaskRef) -> Result:
     release = Release(run.store, manifest)
     for index, source in enumerate(manifest.sources):
         files = listed(run.files(index))
-        if run.store.cached(keys.listing(source.listing), list[ListedFile]) != files:
+        if run.store.load_if_sound(keys.listing(source.listing), list[ListedFile]) != files:
             run.store.save(keys.listing(source.listing), files)
     # A run that waited longer than its claims last may have lost files to `cuvee gc`.
     if not all(read_ahead(run.store.stat, release.shared_files())):
@@ -104,7 +104,7 @@ def _part_counts(run: Run, selection: Selection) -> PartCounts:
     """Built: by this run, even past the cut. Reused: needed, and found in the cache."""
     built = {key for key, is_new in selection.parts.items() if is_new}
     for source in range(len(run.blend.sources)):
-        planned = run.store.cached(keys.run_state(run.id, f"plan-{source}"), list[str]) or []
+        planned = run.store.load_if_sound(keys.run_state(run.id, f"plan-{source}"), list[str]) or []
         built.update(key for key in planned if key not in selection.parts)
     return PartCounts(len(built), len(selection.parts.keys() - built))
 

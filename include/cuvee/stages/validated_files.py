@@ -21,7 +21,7 @@ def problems_of(
     store: Store, key: str, kind: type[R], check: Callable[[R], list[str]]
 ) -> list[str]:
     """What is wrong with the files that the receipt at `key` vouches for."""
-    metadata = store.cached(key, kind)
+    metadata = store.load_if_sound(key, kind)
     if metadata is None:
         return [f"{key} is missing or damaged"]
     stamps = [stat.stamp if (stat := store.stat(path)) else "" for path in metadata.paths]
@@ -39,7 +39,7 @@ def write_unless_valid(
 ) -> None:
     """Write the files of the receipt at `key`, unless they are there and can be trusted."""
     distrusted = require_same_trust(run)
-    metadata = run.store.cached(key, kind)
+    metadata = run.store.load_if_sound(key, kind)
     if metadata and set(metadata.distrusted).issuperset(distrusted):
         problems = check()
         if not problems:

@@ -66,8 +66,8 @@ class Store(ABC):
         """Every object below a folder, in no particular order."""
 
     @abstractmethod
-    def children(self, folder: str) -> list[str]:
-        """The sorted names of what lies directly in a folder."""
+    def children(self, folder: str, prefix: str = "") -> list[str]:
+        """The sorted names of what lies directly in a folder, if they start with `prefix`."""
 
     @abstractmethod
     def delete(self, key: str) -> None:
@@ -119,8 +119,8 @@ class Store(ABC):
             hint = "restore it from a copy, or delete it and build again"
             raise StoreError(f"{self.uri(key)} is damaged: {error}", hint) from None
 
-    def cached(self, key: str, kind: type[T]) -> T | None:
-        """Like `load`, for what can be made again: missing and damaged are both None."""
+    def load_if_sound(self, key: str, kind: type[T]) -> T | None:
+        """Like `load`, for what can be done without: missing and unparsable are both None."""
         try:
             return msgspec.json.decode(self.read(key), type=kind)
         except (MissingKeyError, msgspec.DecodeError, UnicodeDecodeError):

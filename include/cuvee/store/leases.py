@@ -83,5 +83,5 @@ def living_runs(store: Store, now: float) -> dict[str, list[str]]:
     for key in written:
         _, run, *rest = key.split("/")
         if run in leased and rest[:1] == ["claims"]:
-            leased[run] += store.cached(key, list[str]) or []
+            leased[run] += store.load_if_sound(key, list[str]) or []
     return leased

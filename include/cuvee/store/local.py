@@ -82,9 +82,10 @@ class LocalStore(Store):
                 if stat := self.stat(f"{parent}/{name}".removeprefix(f"{self.root}/")):
                     yield stat
 
-    def children(self, folder: str) -> list[str]:
+    def children(self, folder: str, prefix: str = "") -> list[str]:
         with self.translate_errors(folder), suppress(FileNotFoundError):
-            return sorted(name for name in os.listdir(self.uri(folder)) if name[0] != ".")
+            names = os.listdir(self.uri(folder))
+            return sorted(name for name in names if name.startswith(prefix) and name[0] != ".")
         return []
 
     def delete(self, key: str) -> None:

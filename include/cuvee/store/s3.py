@@ -112,14 +112,14 @@ class S3Store(Store):
                         modified = entry["LastModified"].timestamp()
                         yield Stat(key, entry["Size"], modified, entry["ETag"])
 
-    def children(self, folder: str) -> list[str]:
-        bucket, prefix = split_uri(self.uri(f"{folder}/"))
+    def children(self, folder: str, prefix: str = "") -> list[str]:
+        bucket, parent = split_uri(self.uri(f"{folder}/"))
         found: list[str] = []
         with translate_errors(self.uri(folder)):
-            for page in pages(bucket, prefix, Delimiter="/"):
+            for page in pages(bucket, parent + prefix, Delimiter="/"):
                 found += [entry["Key"] for entry in page.get("Contents", [])]
                 found += [entry["Prefix"] for entry in page.get("CommonPrefixes", [])]
-        return sorted({key.removeprefix(prefix).rstrip("/") for key in found} - {""})
+        return sorted({key.removeprefix(parent).rstrip("/") for key in found} - {""})
 
     def delete(self, key: str) -> None:
         with translate_errors(self.uri(key)):

@@ -19,6 +19,7 @@ from cuvee.spec.fields import HUB_ID
 from cuvee.spec.lock import TokenizerPin
 from cuvee.spec.recipe import ALGORITHM
 from cuvee.store import Store, keys
+from cuvee.store.sealed import cache_value, cached_value
 from cuvee.tokens.snapshot import has_snapshot, save_snapshot
 
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".h5", ".distcp")
@@ -54,11 +55,11 @@ def pin_tokenizer(store: Store, file: BlendFile, commit: str | None = None) -> T
     inputs = _folder_hashes(folder) if folder else (blend.tokenizer, commit)
     libraries = (version("transformers"), version("tokenizers"))
     key = keys.lookup(digest("tokenizer", inputs, template, libraries, ALGORITHM))
-    sha256 = store.cached(key, str)
+    sha256 = cached_value(store, key, str)
     if sha256 is None or not has_snapshot(store, sha256):
         data = _capture(str(folder or blend.tokenizer), None if folder else commit, template)
         sha256 = save_snapshot(store, data)
-        store.save(key, sha256)
+        cache_value(store, key, sha256)
     return TokenizerPin(
         location=tokenizer_location(file),
         commit=None if folder else commit,

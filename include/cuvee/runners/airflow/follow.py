@@ -90,7 +90,7 @@ def _report_progress(task_ref: TaskRef, watch: ProgressListener) -> None:
         for stat in sorted(
             store.walk(f"{keys.RUNS}/{task_ref.run}/progress"), key=lambda s: s.modified
         ):
-            if progress := store.cached(stat.key, Progress):
+            if progress := store.load_if_sound(stat.key, Progress):
                 by_stage.setdefault(progress.stage, []).append(progress)
     for stage, tasks in by_stage.items():
         sums = (sum(getattr(task, name) for task in tasks) for name in ("size", "done", "tokens"))

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from cuvee.core.errors import StoreError
 from cuvee.core.hashing import digest
 from cuvee.sources import paths
 from cuvee.sources.locations.blobs import open_blob
@@ -16,6 +17,7 @@ from cuvee.sources.names import is_metadata, named_format
 from cuvee.spec.listing import SourceFile, listing_digest
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.store import Store, keys, open_store
+from cuvee.store.sealed import cache_value, cached_value
 
 # A path from the root, a drive, a home folder or an address.
 _ABSOLUTE = re.compile(r"/|~/|[A-Za-z][\w+.-]*:/")
@@ -33,7 +35,7 @@ def with_attachments(store: Store, files: list[SourceFile]) -> list[SourceFile]:
             else:
                 media = paths.media_beside(file)
             key, size = f"{keys.RAW}/{digest(media)}/media.json", sum(one.size for one in media)
-            store.save(key, media)
+            cache_value(store, key, media)
             by_folder[folder] = replace(
                 file, attached=listing_digest(media), attached_size=size, attached_at=key
             )
@@ -62,7 +64,10 @@ def read_attachment(store: Store, file: SourceFile) -> bytes:
 
 @lru_cache(maxsize=1)
 def _attachments(store: str, key: str) -> dict[str, SourceFile]:
-    return {_composed(file.name): file for file in open_store(store).load(key, list[SourceFile])}
+    files = cached_value(open_store(store), key, list[SourceFile])
+    if files is None:
+        raise StoreError(f"{store}/{key} is damaged or gone", "a new run makes it again")
+    return {_composed(file.name): file for file in files}
 
 
 def _composed(name: str) -> str:

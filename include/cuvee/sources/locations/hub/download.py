@@ -10,21 +10,22 @@ from cuvee.core.units import MIB
 from cuvee.sources.folders import raw_folder
 from cuvee.sources.locations.hub import hf_cache, transfer
 from cuvee.spec.listing import SourceFile
-from cuvee.store import MissingKeyError, Store
-from cuvee.store.paged import PagedFile, PagedWriter, open_paged, seal, unseal
+from cuvee.store import Store
+from cuvee.store.chunked import ChunkedFile, ChunkedWriter, open_chunked
+from cuvee.store.sealed import read_sealed, write_sealed
 
 
 def on_hub(file: SourceFile) -> bool:
     return file.uri.startswith("hf://")
 
 
-def downloaded(store: Store, file: SourceFile) -> PagedFile | None:
-    return open_paged(store, f"{raw_folder(file)}/whole")
+def downloaded(store: Store, file: SourceFile) -> ChunkedFile | None:
+    return open_chunked(store, f"{raw_folder(file)}/whole")
 
 
 def download(
     store: Store, file: SourceFile, advance: Callable[[int], object] = lambda size: None
-) -> PagedFile:
+) -> ChunkedFile:
     """The whole file, from the store, or else the Hugging Face cache, or else the Hub."""
     if whole := downloaded(store, file):
         return whole
@@ -44,10 +45,10 @@ def _copy(
     file: SourceFile,
     read_from: Callable[[int], Iterator[bytes]],
     advance: Callable[[int], object],
-) -> PagedFile | None:
+) -> ChunkedFile | None:
     """Continues from whatever an earlier attempt stored. None if the hash comes out wrong."""
-    hasher, writer = hf_cache.new_hasher(file), PagedWriter(store, f"{raw_folder(file)}/whole")
-    for data in writer.resume():
+    hasher, writer = hf_cache.new_hasher(file), ChunkedWriter(store, f"{raw_folder(file)}/whole")
+    for data in writer.resume(file.size):
         hasher.update(data)
         advance(len(data))
     for data in read_from(writer.tell()):
@@ -83,12 +84,11 @@ class HubRanges:
         if transfer.is_in_git(file):
             return download(store, file).read(start, end)
         key = f"{raw_folder(file)}/ranges/{start}-{end}"
-        with suppress(MissingKeyError):
-            data = unseal(store.read(key))
-            if data is not None and len(data) == end - start:
-                return data
+        data = read_sealed(store, key)
+        if data is not None and len(data) == end - start:
+            return data
         data = hf_cache.read_cached_range(store, file, start, end)
         if data is None:
             data = b"".join(transfer.stream(file, start, end))
-        store.put(key, seal(data))
+        write_sealed(store, key, data)
         return data

@@ -13,6 +13,7 @@ from cuvee.sources.locations.hub.transfer import is_in_git, split_address
 from cuvee.spec.listing import SourceFile
 from cuvee.store import Store, keys
 from cuvee.store.local import file_stamp
+from cuvee.store.sealed import cache_value, cached_value
 
 log = logging.getLogger(__name__)
 
@@ -63,13 +64,13 @@ def read_cached_range(store: Store, file: SourceFile, start: int, end: int) -> b
         stamp = file_stamp(os.fstat(opened.fileno()))
         # Remembered, or each process that reads a range would hash the whole file.
         key = keys.lookup(digest("hub cache", file.identity, os.fsencode(path), stamp))
-        is_right = store.cached(key, bool)
+        is_right = cached_value(store, key, bool)
         if is_right is None:
             hasher = new_hasher(file)
             while data := opened.read(MIB):
                 hasher.update(data)
             is_right = has_listed_hash(file, hasher)
-            store.save(key, is_right)
+            cache_value(store, key, is_right)
             if not is_right:
                 warn_of_damage(path)
         opened.seek(start)

@@ -18,6 +18,7 @@ from cuvee.sources.names import Listing, is_medium, is_metadata, matcher, pick_d
 from cuvee.spec.listing import ListedFile, SourceFile
 from cuvee.spec.place import Place
 from cuvee.store import Store, keys
+from cuvee.store.sealed import cache_value, cached_value
 
 _API_TIMEOUT = 60
 _NAME_FILES = "list the data under `files` instead"
@@ -48,14 +49,14 @@ def list_dataset(
     """A source's files at a commit. Offline, they may be only those that are in the cache."""
     choice = (source.config, source.split, source.files, samples)
     key = keys.lookup(digest("dataset", repo, commit, *choice))
-    listing = store.cached(key, Listing)
+    listing = cached_value(store, key, Listing)
     if listing is None or any(map(lacks_hash, listing.files)):
         subject, lister = f"dataset {repo}", _by_name if source.files else _by_split
         with hub_client.translate_errors(repo, subject):
             listing = hub_client.call(partial(lister, source, repo, commit, samples), subject)
         _require_hashes(repo, listing.files)
         if not hub_client.is_offline():
-            store.save(key, listing)
+            cache_value(store, key, listing)
     if not hub_client.is_offline():
         check_access(listing.files[0])
     return listing
@@ -66,7 +67,7 @@ def media_beside(store: Store, table: str) -> list[SourceFile]:
     repo, commit, path = split_address(table)
     folder, subject = posixpath.dirname(path), f"dataset {repo}"
     key = keys.lookup(digest("media", repo, commit, folder))
-    if (media := store.cached(key, list[SourceFile])) is not None:
+    if (media := cached_value(store, key, list[SourceFile])) is not None:
         return media
     with hub_client.translate_errors(repo, subject):
         tree = hub_client.call(partial(_tree, repo, commit, folder), subject)
@@ -74,7 +75,7 @@ def media_beside(store: Store, table: str) -> list[SourceFile]:
     media = [replace(tree[name], name=posixpath.relpath(name, folder or ".")) for name in names]
     _require_hashes(repo, media)
     if not hub_client.is_offline():
-        store.save(key, media)
+        cache_value(store, key, media)
     return media
 
 
