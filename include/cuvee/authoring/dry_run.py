@@ -14,12 +14,11 @@ from cuvee.parts.metadata import is_capped
 from cuvee.releases.catalog import latest_release
 from cuvee.releases.diff import changes, recipe_settings
 from cuvee.sources.cuts import content_size
-from cuvee.sources.locations.hub.download import downloaded, on_hub
 from cuvee.spec.blend import Blend
 from cuvee.spec.listing import compare_listings, listed
 from cuvee.spec.mixture import Mixture, SourceAmounts
-from cuvee.stages.download import fetch_size
-from cuvee.stages.plan import Download, Schedule, Yield, distinct_parts, fetches_for, schedule
+from cuvee.stages.download import bytes_to_fetch, fetches_for
+from cuvee.stages.plan import Schedule, Yield, distinct_parts, schedule
 from cuvee.store.runs import Run
 
 
@@ -51,7 +50,7 @@ def forecast(run: Run) -> list[Forecast]:
             Forecast(
                 name=source.name,
                 files=run.resolved.lock.sources[index].file_count,
-                bytes_to_fetch=sum(read_ahead(partial(_to_fetch, run), fetches_for(parts))),
+                bytes_to_fetch=sum(read_ahead(partial(bytes_to_fetch, run), fetches_for(parts))),
                 parts_cached=walk.cached,
                 parts_to_build=len(parts),
                 estimated_tokens=amount,
@@ -85,13 +84,6 @@ def _expected(run: Run, source: int, walk: Schedule) -> SourceAmounts:
     tokens = round(found.tokens * taken) if run.recipe(source).is_tokenized else None
     samples = round(found.rows * taken * (1 - holdout.valid - holdout.test))
     return SourceAmounts(spec.weight, budget, tokens, samples, spec.blending)
-
-
-def _to_fetch(run: Run, fetch: Download) -> int:
-    is_here = (
-        downloaded(run.store, fetch.file) if on_hub(fetch.file) else "://" not in fetch.file.uri
-    )
-    return 0 if is_here else fetch_size(fetch)
 
 
 def _why_not_cached(run: Run, index: int, previous: Release | None) -> list[str]:

@@ -24,16 +24,13 @@ from cuvee.sources.readers.rows import RowBatch
 from cuvee.sources.reading import read_part
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.store.runs import Run
-from cuvee.store.sealed import DamagedCacheError
+from cuvee.store.sealed import retry_on_corruption
 from cuvee.tokens.engine import GuardedEncoder, MismatchError
 from cuvee.tokens.snapshot import load_snapshot
 from cuvee.tokens.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-
-
-_MOST_REPAIRS = 8
 
 
 # The last one used, by its hash: loading takes seconds and hundreds of MiB, whatever the store.
@@ -68,16 +65,6 @@ def audited(run: Run, work: Callable[[GuardedEncoder | None], T]) -> T:
         log.warning("%s; all that it tokenized will be done again, slowly", trust.CAUGHT)
         trust.distrust_fastokens(run)
         return work(encoder_of(run))
-
-
-def retry_on_corruption(work: Callable[[], T]) -> T:
-    """Try again after damaged downloads, which discard themselves when they are found."""
-    for _ in range(_MOST_REPAIRS):
-        try:
-            return work()
-        except DamagedCacheError as error:
-            log.warning("%s; making it again", error.message)
-    return work()
 
 
 def build_part(

@@ -11,10 +11,10 @@ from cuvee.core.errors import source_context
 from cuvee.core.hashing import digest
 from cuvee.core.threads import read_ahead
 from cuvee.core.units import MIB
+from cuvee.parts.folders import parts_folder, parts_identity
 from cuvee.parts.trust import distrusted_versions
 from cuvee.sources import cuts
 from cuvee.sources.cuts import Part
-from cuvee.sources.folders import parts_folder, parts_identity
 from cuvee.sources.reading import split_info
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import Recipe

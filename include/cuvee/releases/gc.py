@@ -11,8 +11,8 @@ from msgspec import Struct
 from cuvee.core.errors import StoreError, TransientError
 from cuvee.core.threads import read_ahead
 from cuvee.outputs.published import Release, all_releases
+from cuvee.parts.folders import cache_folders
 from cuvee.releases.pointer import read_latest
-from cuvee.sources.folders import cache_folders
 from cuvee.store import Store, keys, leases
 from cuvee.store.base import Stat
 

@@ -11,13 +11,13 @@ from cuvee.core.threads import read_ahead
 from cuvee.core.units import KIB
 from cuvee.sources import conversion
 from cuvee.sources.cuts import Part, SplitInfo, split_info_by_size
-from cuvee.sources.folders import raw_folder
 from cuvee.sources.locations.blobs import open_blob
 from cuvee.sources.locations.disk import LocalFile
 from cuvee.sources.locations.hub.download import HubRanges, download
 from cuvee.sources.locations.hub.transfer import is_in_git
 from cuvee.sources.media.loading import with_media
 from cuvee.sources.names import is_compressed, named_format, needs_rewriting
+from cuvee.sources.raw import raw_folder
 from cuvee.sources.readers import jsonl, parquet, sniffing
 from cuvee.sources.readers.compression import compression_of
 from cuvee.sources.readers.options import ReadOptions, present_columns

@@ -1,16 +1,28 @@
 """download: copy a batch's Hub bytes into the store, and restage what cannot be cut."""
 
+from collections import defaultdict
 from functools import partial
+
+from msgspec import Struct
 
 from cuvee.core.errors import source_context
 from cuvee.core.jobs import Job, ProgressCallback
-from cuvee.parts.build import retry_on_corruption
 from cuvee.sources import reading
+from cuvee.sources.cuts import Part
 from cuvee.sources.locations.hub import download as hub_download
+from cuvee.sources.locations.hub.download import downloaded, on_hub
+from cuvee.sources.names import needs_rewriting
 from cuvee.sources.readers.options import read_options
+from cuvee.sources.reading import is_splittable
+from cuvee.spec.listing import SourceFile
 from cuvee.spec.requests import TaskRef
-from cuvee.stages.plan import Download
-from cuvee.store.runs import open_run
+from cuvee.store.runs import Run, open_run
+from cuvee.store.sealed import retry_on_corruption
+
+
+class Download(Struct, frozen=True):
+    file: SourceFile
+    parts: list[Part]
 
 
 def download(task_ref: TaskRef) -> list[Job]:
@@ -23,6 +35,32 @@ def download(task_ref: TaskRef) -> list[Job]:
         )
         for fetch in run.load(f"download-{task_ref.source}-{task_ref.batch}", list[Download])
     ]
+
+
+def fetches_for(parts: list[Part]) -> list[Download]:
+    by_file: defaultdict[SourceFile, list[Part]] = defaultdict(list)
+    for part in parts:
+        by_file[part.file].append(part)
+    return [Download(file, needed) for file, needed in by_file.items()]
+
+
+def has_work(run: Run, source: int, fetch: Download) -> bool:
+    """Whether a file must be copied from the Hub, or converted once for all of its parts."""
+    if on_hub(fetch.file):
+        if not downloaded(run.store, fetch.file):
+            return True
+    elif len(fetch.parts) == 1 and not needs_rewriting(fetch.file.name):
+        # Not worth a request to find out: if it is needed after all, `process` does it.
+        return False
+    options, sampled = read_options(run.recipe(source)), fetch.parts[0].seed is not None
+    return not is_splittable(run.store, fetch.file, options, sampled)
+
+
+def bytes_to_fetch(run: Run, fetch: Download) -> int:
+    is_here = (
+        downloaded(run.store, fetch.file) if on_hub(fetch.file) else "://" not in fetch.file.uri
+    )
+    return 0 if is_here else fetch_size(fetch)
 
 
 def fetch_size(fetch: Download) -> int:

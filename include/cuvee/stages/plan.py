@@ -1,11 +1,9 @@
 """plan: decide which parts a source needs, and deal the uncached ones into batches."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from cuvee.core import arrow
@@ -16,13 +14,9 @@ from cuvee.parts.build import build_part
 from cuvee.parts.metadata import PartMetadata, is_capped, part_key, parts_with_receipts
 from cuvee.parts.reader import PartReader
 from cuvee.sources.cuts import Part, content_size
-from cuvee.sources.locations.hub.download import downloaded, on_hub
-from cuvee.sources.names import needs_rewriting
-from cuvee.sources.readers.options import read_options
-from cuvee.sources.reading import is_splittable
-from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import Recipe
 from cuvee.spec.requests import TaskRef
+from cuvee.stages.download import fetches_for, has_work
 from cuvee.stages.where_columns import require_where_columns
 from cuvee.store.runs import Run, in_batches, open_run
 
@@ -32,11 +26,6 @@ MOST_BATCHES = 128
 BATCH_SIZE = GIB
 _MARGIN = 1.2
 _PROBE_SIZE, _LONGEST_PROBE = MIB, 64 * MIB
-
-
-class Download(Struct, frozen=True):
-    file: SourceFile
-    parts: list[Part]
 
 
 @dataclass(frozen=True)
@@ -82,8 +71,8 @@ def plan(task_ref: TaskRef, budget: int | None = None) -> list[TaskRef]:
     walk = schedule(run, source, budget or run.blend.budgets[source])
     parts = distinct_parts(walk.pending, recipe)
     fetches = fetches_for(parts)
-    has_work = read_ahead(partial(_has_work, run, source), fetches, threads=16)
-    fetches = [fetch for fetch, is_needed in zip(fetches, has_work, strict=True) if is_needed]
+    needed = read_ahead(partial(has_work, run, source), fetches, threads=16)
+    fetches = [fetch for fetch, is_needed in zip(fetches, needed, strict=True) if is_needed]
     sizes = [work_size(part) for part in parts]
     count = min(sum(sizes) // BATCH_SIZE + 1, MOST_BATCHES, len(parts))
     fetch_sizes = [sum(part.size for part in fetch.parts) for fetch in fetches]
@@ -97,18 +86,6 @@ def plan(task_ref: TaskRef, budget: int | None = None) -> list[TaskRef]:
         replace(run.task_ref_for(source, batch), has_downloads=bool(downloads[batch]))
         for batch in range(count)
     ]
-
-
-def _has_work(run: Run, source: int, fetch: Download) -> bool:
-    """Whether a file must be copied from the Hub, or converted once for all of its parts."""
-    if on_hub(fetch.file):
-        if not downloaded(run.store, fetch.file):
-            return True
-    elif len(fetch.parts) == 1 and not needs_rewriting(fetch.file.name):
-        # Not worth a request to find out: if it is needed after all, `process` does it.
-        return False
-    options, sampled = read_options(run.recipe(source)), fetch.parts[0].seed is not None
-    return not is_splittable(run.store, fetch.file, options, sampled)
 
 
 def schedule(
@@ -146,13 +123,6 @@ def schedule(
 def distinct_parts(parts: list[Part], recipe: Recipe) -> list[Part]:
     """Copies of one file share their parts."""
     return list({part_key(part, recipe): part for part in parts}.values())
-
-
-def fetches_for(parts: list[Part]) -> list[Download]:
-    by_file: defaultdict[SourceFile, list[Part]] = defaultdict(list)
-    for part in parts:
-        by_file[part.file].append(part)
-    return [Download(file, needed) for file, needed in by_file.items()]
 
 
 def work_size(part: Part) -> int:

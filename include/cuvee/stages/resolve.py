@@ -9,9 +9,9 @@ from cuvee.config.lock_file import lock_path, read_lock
 from cuvee.core.errors import BlendError, StoreError, abbreviate, require_utf8
 from cuvee.core.hashing import digest
 from cuvee.outputs.megatron.data_args import require_nameable
+from cuvee.parts.folders import cache_folders
 from cuvee.releases.output_dir import require_replaceable
 from cuvee.releases.pointer import read_latest
-from cuvee.sources.folders import cache_folders
 from cuvee.spec.lock import Lock
 from cuvee.spec.manifest import TokenizerEntry
 from cuvee.spec.requests import Request, TaskRef

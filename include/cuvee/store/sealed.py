@@ -5,7 +5,8 @@ whole pages from its end is noticed because its reader knows its length, or cann
 """
 
 import io
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from cuvee.core.errors import TransientError
 from cuvee.core.units import KIB
 from cuvee.store.base import Bytes, MissingKeyError, Store, Write
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PAGE_SIZE = 64 * KIB
@@ -23,10 +25,21 @@ _CHECKSUM_SIZE = 8
 _SEALED_SIZE = PAGE_SIZE + _CHECKSUM_SIZE
 # Sealing more at a time would fault in as much fresh memory.
 _SEALED_AT_ONCE = 4 * PAGE_SIZE
+_MOST_REPAIRS = 8
 
 
 class DamagedCacheError(TransientError):
     """Something cached was wrong and has been discarded, so trying again makes it anew."""
+
+
+def retry_on_corruption(work: Callable[[], T]) -> T:
+    """Try again after damaged downloads, which discard themselves when they are found."""
+    for _ in range(_MOST_REPAIRS):
+        try:
+            return work()
+        except DamagedCacheError as error:
+            log.warning("%s; making it again", error.message)
+    return work()
 
 
 class SealedWriter(io.RawIOBase):

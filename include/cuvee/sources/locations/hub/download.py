@@ -7,8 +7,8 @@ from pathlib import Path
 
 from cuvee.core.errors import SourceError
 from cuvee.core.units import MIB
-from cuvee.sources.folders import raw_folder
 from cuvee.sources.locations.hub import hf_cache, transfer
+from cuvee.sources.raw import raw_folder
 from cuvee.spec.listing import SourceFile
 from cuvee.store import Store
 from cuvee.store.chunked import ChunkedFile, ChunkedWriter, open_chunked

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from cuvee.core.hashing import digest
 from cuvee.sources.names import named_format
+from cuvee.sources.raw import raw_folder
 from cuvee.spec.corrections import TAR_ORDER, corrections_in
 from cuvee.spec.listing import ListedFile
 from cuvee.spec.recipe import Recipe
@@ -13,10 +14,6 @@ from cuvee.store import keys
 # Asked once for each part of a source, of which there may be millions.
 _identity = lru_cache(maxsize=64)(lambda recipe: recipe.identity)
 _corrections = lru_cache(maxsize=64)(corrections_in)
-
-
-def raw_folder(file: ListedFile) -> str:
-    return f"{keys.RAW}/{digest(file.identity, file.size)}"
 
 
 def parts_identity(file: ListedFile, recipe: Recipe) -> str:
