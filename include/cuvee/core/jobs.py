@@ -6,20 +6,27 @@ from typing import Protocol
 
 
 class ProgressCallback(Protocol):
+    """What long work calls as it goes. The call may raise, to stop work that is not wanted now."""
+
     def __call__(self, size: int, tokens: int = 0, /) -> object:
         """Report more bytes, and perhaps tokens, as done."""
 
 
 def no_progress(size: int, tokens: int = 0) -> None:
-    """An `ProgressCallback` for work that no one is watching."""
+    """A `ProgressCallback` for work that no one is watching."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """A piece of a mapped step. Jobs may run in any order, at once, or twice."""
+    """What one worker does at a time in a mapped stage, such as tokenizing one part.
+
+    Jobs may run in any order, at once, or twice.
+    """
 
     work: Callable[[ProgressCallback], object]
+    """Does the job, and leaves its results in the store. What it returns is ignored."""
     size: int
+    """In bytes, for the progress bar and so that the largest jobs can start first."""
     prepare: Callable[[], object] | None = None
     """Loads what workers can share, and is called before they are forked."""
     subject: str = ""

@@ -1,10 +1,15 @@
-"""Counts the rows that a run computes, as opposed to those that it finds in the cache."""
+"""Measures what a run costs: CPU time, and the rows that it computes rather than finds cached.
 
+These figures are reported in a build's result. They never enter a manifest or an id.
+"""
+
+import resource
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
 class Work(Struct):
@@ -15,6 +20,7 @@ class Work(Struct):
     scored_rows: int = 0
 
     def add(self, other: "Work") -> None:
+        """Increase these counts by those of `other`."""
         self.tokenized_rows += other.tokenized_rows
         self.filtered_rows += other.filtered_rows
         self.scored_rows += other.scored_rows
@@ -39,3 +45,42 @@ def count_work(work: Work) -> None:
     total = _current.get()
     if total is not None:
         total.add(work)
+
+
+class Cost(Struct):
+    """What one job or one task spent."""
+
+    work: Work = field(default_factory=Work)
+    cpu_seconds: float = 0.0
+    jobs: int = 0
+    """How many jobs it gave to a pool of workers."""
+    largest_job_cpu_seconds: float = 0.0
+
+    def add_job(self, job: "Cost") -> None:
+        """Include a job that has ended, in this process or in a worker."""
+        self.work.add(job.work)
+        self.cpu_seconds += job.cpu_seconds
+        self.jobs += 1
+        self.largest_job_cpu_seconds = max(self.largest_job_cpu_seconds, job.cpu_seconds)
+
+
+@contextmanager
+def measuring(cost: Cost) -> Iterator[None]:
+    """Record in a new `cost` the block's work and CPU time, even if the block fails.
+
+    The time is the whole process's, so that it covers the threads of native libraries, and it
+    includes child processes that end within the block. So it replaces the running total that
+    `add_job` keeps, and it also counts whatever else the process is doing meanwhile.
+    """
+    before = _cpu_seconds()
+    with counting_work() as work:
+        try:
+            yield
+        finally:
+            cost.work.add(work)
+            cost.cpu_seconds = _cpu_seconds() - before
+
+
+def _cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime

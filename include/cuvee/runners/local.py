@@ -1,20 +1,18 @@
-"""Builds a blend on this machine, without Airflow."""
+"""Builds a blend on this machine, without Airflow, by walking the stages of `cuvee.core.graph`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from cuvee.config.blend_file import BlendFile
+from cuvee.core.graph import STAGES, Stage, stages_of
 from cuvee.core.jobs import Job
+from cuvee.core.work import Cost, measuring
 from cuvee.parts.trust import again_if_caught
+from cuvee.runners.costs import Attempt, with_costs
 from cuvee.runners.pool import Progress, ProgressListener, available_cpus, run_jobs
 from cuvee.spec.requests import Request, Result, TaskRef
-from cuvee.stages.assemble import assemble
-from cuvee.stages.download import download
-from cuvee.stages.plan import plan
-from cuvee.stages.process import process
-from cuvee.stages.publish import publish
 from cuvee.stages.resolve import temporary_run
-from cuvee.stages.select import select
-from cuvee.stages.validate import validate, validate_structure
 from cuvee.store.leases import Heartbeat
 from cuvee.store.runs import Run
 
@@ -25,46 +23,103 @@ def build(
     watch: ProgressListener = lambda _: None,
     written: BlendFile | None = None,
 ) -> Result:
-    """`written` stands in for the file that the request names, for a blend made in memory."""
-    with temporary_run(request, written) as run:
-        mapped = Mapper(run, workers, watch)
-        make_parts(run, dict(enumerate(run.blend.budgets)), mapped)
-        batches = select(run.task_ref)
-        mapped("assemble", assemble, batches)
-        mapped("validate", validate_structure, batches)
-        return publish(validate(run.task_ref))
+    """Run every stage of a blend, and return the release that was published.
+
+    `workers` defaults to the cores that this process may use, and `watch` hears the progress of
+    the mapped stages. `written` stands in for the file that the request names, for a blend made
+    in memory. Any thread may call this: it sets no signal handler and no environment variable.
+    """
+    with ExitStack() as stack:
+        resolving = Attempt("resolve")
+        with measuring(resolving.cost):
+            run = stack.enter_context(temporary_run(request, written))
+        mapper = Mapper(run, workers, watch)
+        make_parts(run, dict(enumerate(run.blend.budgets)), mapper)
+
+        returned: dict[str, Any] = {"resolve": run.task_ref}
+        for stage in stages_of(run.blend):
+            if stage.name == "resolve" or stage.per_source:
+                continue
+            if stage.mapped:
+                mapper.map(stage, returned[stage.input_from])
+            else:
+                returned[stage.key] = mapper.call(stage, returned[stage.input_from])
+        return with_costs(returned["publish"], run, [resolving, *mapper.attempts])
+
+
+def make_parts(run: Run, budgets: dict[int, int | None], mapped: "Mapper") -> None:
+    """Fill the cache for some sources, by running the stages that each source has for itself.
+
+    `budgets` has the index of each source, and the tokens to plan for or None for its own share.
+    """
+    stages = [stage for stage in stages_of(run.blend) if stage.per_source]
+
+    def run_stages() -> None:
+        # For each stage that has ended, what it returned for each source.
+        returned: dict[str, dict[int, Any]] = {}
+        returned["resolve"] = {source: run.task_ref_for(source) for source in budgets}
+        for stage in stages:
+            inputs = returned[stage.input_from]
+            if stage.mapped:
+                mapped.map(stage, [batch for batches in inputs.values() for batch in batches])
+                continue
+            returned[stage.key] = {}
+            for source, task_ref in inputs.items():
+                if stage.name == "plan":
+                    returned[stage.key][source] = mapped.call(stage, task_ref, budgets[source])
+                else:
+                    returned[stage.key][source] = mapped.call(stage, task_ref)
+
+    again_if_caught(run, run_stages)
 
 
 class Mapper:
-    """Runs all of a mapped step's batches on one pool, so that no core waits between them."""
+    """Runs one run's stages on this machine, keeps its lease alive, and records what they cost."""
 
     def __init__(self, run: Run, workers: int | None, watch: ProgressListener) -> None:
-        self._workers, self._watch = workers or available_cpus(), watch
+        self.attempts: list[Attempt] = []
+        self._workers = workers or available_cpus()
+        self._watch = watch
         self._heartbeat = Heartbeat(run.store, run.id)
 
-    def __call__(
-        self, name: str, stage: Callable[[TaskRef], list[Job]], task_refs: list[TaskRef]
-    ) -> None:
-        self.run(name, [job for task_ref in task_refs for job in stage(task_ref)])
+    def call(self, stage: Stage, *arguments: object) -> Any:
+        """Run a stage that is not mapped, in this process, and return what it returns."""
+        function = _function_of(stage)
+        with self._attempt(stage):
+            return function(*arguments)
+
+    def map(self, stage: Stage, batches: list[TaskRef]) -> None:
+        """Run all of a mapped stage's batches on one pool, so that no core waits between them."""
+        function = _function_of(stage)
+        with self._attempt(stage) as cost:
+            jobs = [job for batch in batches for job in function(batch)]
+            run_jobs(stage.name, jobs, self._workers, self._report, cost)
 
     def run(self, name: str, jobs: list[Job]) -> None:
+        """Run jobs that the caller made itself, and report their progress under `name`."""
         run_jobs(name, jobs, self._workers, self._report)
+
+    @contextmanager
+    def _attempt(self, stage: Stage) -> Iterator[Cost]:
+        attempt = Attempt(stage.key)
+        self.attempts.append(attempt)
+        with measuring(attempt.cost):
+            yield attempt.cost
 
     def _report(self, progress: Progress) -> None:
         self._heartbeat()
         self._watch(progress)
 
 
-def make_parts(run: Run, budgets: dict[int, int | None], mapped: Mapper) -> None:
-    """The steps from plan to process, for the sources in `budgets`."""
+def _function_of(stage: Stage) -> Callable[..., Any]:
+    """A stage's function, or the stand-in that a test has set on this module under its name."""
+    stand_in: Callable[..., Any] | None = globals().get(stage.function.partition(":")[2])
+    return stand_in or stage.load()
 
-    def make() -> None:
-        batches = [
-            batch
-            for source, budget in budgets.items()
-            for batch in plan(run.task_ref_for(source), budget)
-        ]
-        mapped("download", download, batches)
-        mapped("process", process, batches)
 
-    again_if_caught(run, make)
+def __getattr__(name: str) -> Callable[..., Any]:
+    """Offer each stage's function by its name, such as `local.publish`."""
+    for stage in STAGES:
+        if stage.function.endswith(f":{name}"):
+            return stage.load()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Runs a step's jobs on forked workers, and adds up their progress."""
+"""Runs a mapped stage's jobs on forked workers, and adds up their progress and their costs."""
 
 import logging
 import multiprocessing
@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from pathlib import Path
@@ -18,18 +18,17 @@ from msgspec import Struct
 from cuvee.core.errors import TransientError, abbreviate
 from cuvee.core.jobs import Job
 from cuvee.core.units import format_count, format_size
+from cuvee.core.work import Cost, measuring
 from cuvee.runners.subprocesses import STARTING
 
 log = logging.getLogger(__name__)
 
-_SIZE, _TOKENS, _STOP = range(3)
 _POLL_SECONDS = 0.2
-# Set before forking, so workers inherit these instead of unpickling them: the jobs, the counters,
-# and a flag for each job that is under way.
-_inherited: tuple[list[Job], Any, Any] = ([], None, None)
 
 
 class Progress(Struct, frozen=True):
+    """How far a mapped stage has got: `done` of its `size` bytes, which gave `tokens`."""
+
     stage: str
     size: int
     done: int
@@ -41,6 +40,7 @@ class Progress(Struct, frozen=True):
         return self.stage
 
     def described(self, seconds: float) -> str:
+        """A line for a log, with rates and the time left, given the `seconds` taken so far."""
         words = [f"{self.stage}: {format_size(self.done)} of {format_size(self.size)}"]
         if seconds and self.done:
             words.append(f"{format_size(self.done / seconds)}/s")
@@ -58,98 +58,153 @@ class _CancelledError(Exception):
     """Another job failed."""
 
 
+class _SharedState:
+    """One pool's jobs, and the counters in shared memory that its workers and parent all see."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        context = multiprocessing.get_context("fork")
+        self.jobs = jobs
+        # Only for adding to the counters. The parent never takes it: a dead worker may hold it.
+        self.lock = context.RLock()
+        self.bytes_done: Any = context.RawValue("q")
+        self.tokens: Any = context.RawValue("q")
+        self.cancelled: Any = context.RawValue("b")
+        self.is_running: Any = context.RawArray("b", len(jobs))
+
+
+# Set only in a worker, so that pools in several threads of one parent stay apart.
+_worker_state: _SharedState | None = None
+
+
 def available_cpus() -> int:
     """The cores this process may use, which in a container are fewer than the node's."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cpus = len(os.sched_getaffinity(0))
+    # Without a limit the file is missing, or its quota is `max`.
     with suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cpus = min(cpus, max(round(int(quota) / int(period)), 1))
     return cpus
 
 
-def run_jobs(stage: str, jobs: list[Job], workers: int, watch: ProgressListener) -> None:
+def run_jobs(
+    stage: str, jobs: list[Job], workers: int, watch: ProgressListener, cost: Cost | None = None
+) -> None:
+    """Do every job, on up to `workers` processes, and add each to `cost` as it ends.
+
+    One worker or one job needs no pool, and runs in the calling thread. The first job to fail
+    stops the others, and its error is raised here.
+    """
     if not jobs:
         return
+    if cost is None:
+        cost = Cost()
+    workers = min(workers, len(jobs))
     total = sum(job.size for job in jobs)
-    context = multiprocessing.get_context("fork")
-    counters: Any = context.Array("q", 3)
+    # Load once and fork: the workers share the memory, and skip seconds of start-up each.
+    for job in jobs:
+        if job.prepare:
+            job.prepare()
+    if workers > 1:
+        # Largest first, so that no worker is left alone with a long job at the end.
+        jobs = sorted(jobs, key=lambda job: -job.size)
+    state = _SharedState(jobs)
 
     def report() -> None:
-        size, tokens, _ = counters.get_obj()
-        watch(Progress(stage, total, size, tokens))
+        watch(Progress(stage, size=total, done=state.bytes_done.value, tokens=state.tokens.value))
 
-    # Load once and fork: the workers share the memory, and skip seconds of start-up each.
-    for prepare in filter(None, (job.prepare for job in jobs)):
-        prepare()
     report()
-    if min(workers, len(jobs)) == 1:
+    if workers == 1:
         for job in jobs:
-            _run(job, counters, report)
+            cost.add_job(_run_job(job, state, report))
         return
-    global _inherited
-    # Largest first, so that no worker is left alone with a long job at the end.
-    jobs, running = sorted(jobs, key=lambda job: -job.size), context.RawArray("b", len(jobs))
-    _inherited = (jobs, counters, running)
-    pool = ProcessPoolExecutor(min(workers, len(jobs)), context, _start_worker, (os.getpid(),))
     try:
-        waiting = {pool.submit(_run_inherited, index) for index in range(len(jobs))}
-        while waiting:
-            finished, waiting = wait(waiting, _POLL_SECONDS, FIRST_EXCEPTION)
-            for future in finished:
-                future.result()
-            report()
+        _run_on_workers(state, workers, report, cost)
     except BrokenProcessPool:
-        hint = "if memory ran out, use fewer workers; finished parts are kept"
-        subjects = {job.subject: None for job, flag in zip(jobs, running, strict=True) if flag}
-        message = f"a worker died during {stage}" + (
-            f" of {abbreviate(subjects)}" if subjects else ""
-        )
-        raise TransientError(message, hint) from None
+        raise _dead_worker_error(stage, state) from None
+
+
+def _run_on_workers(
+    state: _SharedState, workers: int, report: Callable[[], None], cost: Cost
+) -> None:
+    # A forked worker inherits the initializer's arguments, so jobs need not be picklable.
+    pool = ProcessPoolExecutor(
+        max_workers=workers,
+        mp_context=multiprocessing.get_context("fork"),
+        initializer=_start_worker,
+        initargs=(os.getpid(), state),
+    )
+    uncounted: set[Future[Cost]] = set()
+    try:
+        uncounted = {pool.submit(_run_in_worker, index) for index in range(len(state.jobs))}
+        while uncounted:
+            for future in wait(uncounted, _POLL_SECONDS, FIRST_EXCEPTION).done:
+                cost.add_job(future.result())
+                uncounted.remove(future)
+            report()
     finally:
-        # Without the lock, which a dead worker may hold.
-        counters.get_obj()[_STOP] = 1
+        state.cancelled.value = True
         pool.shutdown(cancel_futures=True)
+        # What ended beside a failure stays in the cache, so a retry will not count it.
+        for future in uncounted:
+            if future.done() and not future.cancelled() and future.exception() is None:
+                cost.add_job(future.result())
 
 
-def _run(job: Job, counters: Any, report: Callable[[], None]) -> None:
+def _dead_worker_error(stage: str, state: _SharedState) -> TransientError:
+    """Name the jobs that were under way, since one of them probably used up the memory."""
+    running = [job for job, flag in zip(state.jobs, state.is_running, strict=True) if flag]
+    message = f"a worker died during {stage}"
+    if running:
+        message += f" of {abbreviate(dict.fromkeys(job.subject for job in running))}"
+    return TransientError(message, "if memory ran out, use fewer workers; finished parts are kept")
+
+
+def _run_job(job: Job, state: _SharedState, report: Callable[[], None]) -> Cost:
+    """Do one job, or as much of it as comes before the pool is cancelled, and return its cost."""
     left = job.size
 
     def advance(size: int, tokens: int = 0) -> None:
         nonlocal left
         size = min(size, left)
         left -= size
-        with counters.get_lock():
-            counters[_SIZE] += size
-            counters[_TOKENS] += tokens
-            if counters[_STOP]:
-                raise _CancelledError
+        with state.lock:
+            state.bytes_done.value += size
+            state.tokens.value += tokens
+        if state.cancelled.value:
+            raise _CancelledError
         report()
 
     log.debug("%s%s", STARTING, job.subject)
-    advance(0)
-    job.work(advance)
-    advance(left)
+    cost = Cost()
+    with suppress(_CancelledError), measuring(cost):
+        advance(0)
+        job.work(advance)
+        advance(left)
+    return cost
 
 
-def _run_inherited(index: int) -> None:
-    jobs, counters, running = _inherited
-    running[index] = 1
+def _run_in_worker(index: int) -> Cost:
+    state = _worker_state
+    assert state is not None
+    state.is_running[index] = True
     # Ctrl-C should interrupt a job, but not print a traceback from every idle worker.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        _run(jobs[index], counters, lambda: None)
-    except _CancelledError:
-        pass
+        return _run_job(state.jobs[index], state, report=lambda: None)
     except BaseException:
         # At once, or this worker would start the next job before its parent had heard.
-        counters.get_obj()[_STOP] = 1
+        state.cancelled.value = True
         raise
     finally:
-        running[index] = 0
+        state.is_running[index] = False
         signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _start_worker(parent: int) -> None:
+def _start_worker(parent: int, state: _SharedState) -> None:
+    global _worker_state
+    _worker_state = state
     # A broken pool ends its workers with SIGTERM. The command's handler would turn that into an
     # exception, which a worker reports like any other before it waits for the next job.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -159,7 +214,7 @@ def _start_worker(parent: int) -> None:
 
 
 def exit_with_parent(parent: int) -> None:
-    """A parent that is killed outright cannot stop its children, so they watch for that."""
+    """End this process when its parent has gone: one that is killed cannot stop its children."""
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -1,17 +1,29 @@
-"""What passes between a runner and the steps. All of it is small, and none of it is secret."""
+"""What passes between a runner and the stages. All of it is small, and none of it is secret."""
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from cuvee.core.work import Work
 
 
 class Request(Struct, frozen=True, kw_only=True):
+    """What someone asks to have built: a blend file, and the options of this one run.
+
+    Overriding `target_tokens`, `weights` or `seed` makes the run an experiment, whose release is
+    published but does not become the latest.
+    """
+
     blend: str
     """The path of the blend file."""
     store: str | None = None
+    """Where to build, if not in the blend's own store."""
     locked: bool = False
+    """Fail unless the lock covers the whole blend."""
     refresh: bool = False
+    """Take the newest data, even where the lock pins older."""
     accept_drift: bool = False
+    """Publish even if a source has shrunk or shifted since the latest release."""
     target_tokens: int | str | None = None
     weights: dict[str, float] = {}
     seed: int | None = None
@@ -25,6 +37,8 @@ class Request(Struct, frozen=True, kw_only=True):
 
 
 class TaskRef(Struct, frozen=True, omit_defaults=True):
+    """Tells a stage which run, source and batch to work on. The rest is in the run's state."""
+
     store: str
     run: str
     source: int = 0
@@ -34,20 +48,42 @@ class TaskRef(Struct, frozen=True, omit_defaults=True):
 
 
 class PartCounts(Struct, frozen=True):
+    """How much of a run came from the cache."""
+
     built: int
+    """Parts that this run made, even those that a cap then left out of the release."""
     reused: int
+    """Parts that the release needed, and that were found in the cache."""
+
+
+class StageCost(Struct, frozen=True):
+    """The CPU time of one stage of a run, with its threads and subprocesses."""
+
+    cpu_seconds: float = 0.0
+    jobs: int = 0
+    """One for a stage that is not mapped, and none for a mapped stage that had nothing to do."""
+    largest_job_cpu_seconds: float = 0.0
+    """What more workers would not shorten."""
 
 
 LatestOutcome = Literal["moved", "unchanged", "experiment", "rolled_back", "lost_race"]
+"""Whether a run moved the blend's `latest` pointer to its release, or else why not."""
 
 
 class Result(Struct, frozen=True):
+    """What a finished run reports: where its release is, and what it took to make it."""
+
     blend: str
     release: str
     store: str
     manifest: str
     data_blend: str
     engine: str
+    """The library that tokenized: `fastokens`, `transformers` or `none`."""
     parts: PartCounts
     latest: LatestOutcome
     warnings: list[str]
+    work: Work = field(default_factory=Work)
+    """The rows that this run computed, as opposed to those that it found in the cache."""
+    stages: dict[str, StageCost] = {}
+    """By name, in the order of the pipeline."""

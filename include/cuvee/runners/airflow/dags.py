@@ -79,7 +79,7 @@ def blend_dag(file: BlendFile) -> DAG:
             checked = _stage_task(blend, "validate_structure", task_id="structure").expand(
                 task_ref=selected
             )
-            approved = _stage_task(blend, "validate", task_id="expectations")(task_ref)
+            approved = _stage_task(blend, "validate_expectations", task_id="expectations")(task_ref)
         assembled >> checked >> approved
         asset = release_asset(blend.name)
 
