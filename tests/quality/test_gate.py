@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 
 from cuvee.core.errors import BlendError, QualityError, StoreError
+from cuvee.outputs.megatron import writer
 from cuvee.outputs.megatron.data_args import FEWEST_DOCUMENTS
 from cuvee.quality.metrics import COLUMNS
 from cuvee.releases.catalog import open_release
-from cuvee.stages import assemble, select
+from cuvee.selection.shard_plans import ShardPlanner
 from cuvee.store import open_store
 from cuvee.tokens import documents
 from tests.support.data import jsonl, text_rows
@@ -151,8 +152,8 @@ def flip(position):
     ],
 )
 def test_a_wrongly_written_index_is_caught(project, monkeypatch, damage, problem):
-    pieces = assemble.index_pieces
-    monkeypatch.setattr(assemble, "index_pieces", lambda *given: damage(pieces(*given)))
+    pieces = writer.index_pieces
+    monkeypatch.setattr(writer, "index_pieces", lambda *given: damage(pieces(*given)))
     with pytest.raises(QualityError, match=problem):
         project.build_file(ROWS)
     assert project.published_nothing()
@@ -169,10 +170,8 @@ def test_wrong_ids_are_caught(project, monkeypatch, wrong, problem):
 
 
 def test_a_lost_row_is_caught(project, monkeypatch):
-    add = select.ShardPlanner.add
-    monkeypatch.setattr(
-        select.ShardPlanner, "add", lambda self, p, tokens: add(self, p, tokens[:-1])
-    )
+    add = ShardPlanner.add
+    monkeypatch.setattr(ShardPlanner, "add", lambda self, p, tokens: add(self, p, tokens[:-1]))
     with pytest.raises(QualityError, match="300 rows read, but 299 accounted for"):
         project.build_file(ROWS)
 
