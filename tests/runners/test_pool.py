@@ -2,13 +2,17 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import uuid
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from cuvee.core.errors import SourceError, TransientError
 from cuvee.core.jobs import Job
 from cuvee.runners.pool import run_jobs
+from tests.support.data import text_rows
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -73,3 +77,41 @@ def test_no_job_starts_after_one_has_failed(tmp_path):
     with pytest.raises(SourceError, match="the problem"):
         run_jobs("process", [Job(failing, 1)] * 20, 2, lambda _: None)
     assert len(list(tmp_path.iterdir())) <= 2
+
+
+def test_pools_in_two_threads_each_run_their_own_jobs(tmp_path, monkeypatch):
+    both_ready, submit = threading.Barrier(2, timeout=60), ProcessPoolExecutor.submit
+
+    def submit_together(*arguments):
+        # Workers are forked at the first submission, by when both pools have been set up.
+        both_ready.wait()
+        return submit(*arguments)
+
+    def run_pool(name):
+        def touch(number, advance):
+            (tmp_path / f"{name}{number}").touch()
+
+        seen = []
+        run_jobs("process", [Job(partial(touch, n), 5) for n in range(2)], 2, seen.append)
+        return seen[-1].done
+
+    monkeypatch.setattr(ProcessPoolExecutor, "submit", submit_together)
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(run_pool, "ab")) == [10, 10]
+    assert sorted(os.listdir(tmp_path)) == ["a0", "a1", "b0", "b1"]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_build_leaves_the_callers_signal_handlers_alone(project, workers):
+    def handlers():
+        return [signal.getsignal(number) for number in signal.valid_signals()]
+
+    project.write("web/0.jsonl", text_rows(5, 0))
+    project.write("web/1.jsonl", text_rows(5, 1))
+    project.blend("web")
+    before = handlers()
+    built = project.build(workers=workers)
+    assert handlers() == before
+    with ThreadPoolExecutor(1) as thread:
+        in_thread = thread.submit(project.build, "other", workers).result()
+    assert in_thread.identity() == built.identity()

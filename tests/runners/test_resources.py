@@ -56,6 +56,6 @@ def test_a_task_uses_the_cpus_that_it_was_given(project, cpus, variable, most):
         resolve(Request(blend=str(project.blend("data.jsonl")), store=str(project.store)))
     )
     lines = []
-    order = StageRequest("download", to_builtins(batch), "data", cpus)
-    assert run_in_subprocess(order, {"CUVEE_WORKERS": variable}, lines.append).failure is None
+    request = StageRequest("download", to_builtins(batch), "data", cpus)
+    assert run_in_subprocess(request, {"CUVEE_WORKERS": variable}, lines.append).failure is None
     assert lines[0].startswith(f"using {min(most, available_cpus())} process")

@@ -1,9 +1,10 @@
-"""A blend's `resources`."""
+"""A blend's `resources`, which has a key for each stage in `cuvee.core.graph`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, create_model
 
+from cuvee.core.graph import find_stage, stage_names
 from cuvee.core.units import MIB
 from cuvee.spec.fields import Name, Positive, Section, Size
 
@@ -15,29 +16,38 @@ def _enough_memory(size: int) -> int:
 
 
 class StageResources(Section):
+    """What each Airflow task of one stage is given, and where it runs."""
+
     cpus: Annotated[Positive, Field(ge=0.001, le=1024)] | None = None
+    """How many workers a task starts. On Kubernetes, it is the pod's request too."""
     memory: Annotated[Size, AfterValidator(_enough_memory)] | None = None
+    """The pod's request and limit, on Kubernetes."""
     queue: Name | None = None
     concurrency: Annotated[int, Field(gt=0, le=1024)] | None = None
+    """The most instances of a task that one run may have going at once."""
 
 
-class Resources(Section):
-    """Where and how widely each step runs. Nothing here changes a release."""
+def _attribute(stage: str) -> str:
+    """The field for a stage's key. Pydantic has a method called `validate`."""
+    return "validation" if stage == "validate" else stage
 
-    resolve: StageResources = StageResources()
-    plan: StageResources = StageResources()
-    download: StageResources = StageResources()
-    process: StageResources = StageResources()
-    select: StageResources = StageResources()
-    assemble: StageResources = StageResources()
-    # pydantic has a method of that name.
-    validation: StageResources = Field(StageResources(), alias="validate")
-    publish: StageResources = StageResources()
+
+def _model_with_a_field_for_each_stage() -> Any:
+    fields: dict[str, Any] = {
+        _attribute(name): (StageResources, Field(StageResources(), alias=name))
+        for name in stage_names()
+    }
+    return create_model("ResourcesByStage", __base__=Section, **fields)
+
+
+class Resources(_model_with_a_field_for_each_stage()):  # type: ignore[misc]
+    """Where and how widely each stage runs. Nothing here changes a release."""
 
     model_config = ConfigDict(serialize_by_alias=True)
 
     def of(self, stage: str) -> StageResources:
-        found: StageResources = getattr(
-            self, "validation" if stage.startswith("validate") else stage
-        )
+        """The resources of a stage, by its name or by the key of one of its entries."""
+        if stage not in stage_names():
+            stage = find_stage(stage).name
+        found: StageResources = getattr(self, _attribute(stage))
         return found

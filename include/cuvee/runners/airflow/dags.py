@@ -1,6 +1,8 @@
-"""Draws a blend's DAG. Parsing reads the blend file and nothing else."""
+"""Draws a blend's DAG from `cuvee.core.graph`. Parsing reads the blend file and nothing else."""
 
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ from airflow.sdk import DAG, Asset, TaskGroup, TriggerRule, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from cuvee.config.blend_file import BlendFile
+from cuvee.core.graph import Stage, find_stage, stages_of
 from cuvee.runners.airflow import form
 from cuvee.runners.airflow.discovery import dag_id, find_blends
 from cuvee.runners.airflow.placement import task_options
@@ -21,24 +24,25 @@ _RETRIES = {
     "retry_exponential_backoff": 2.0,
     "max_retry_delay": timedelta(minutes=10),
 }
-# Mapping over nothing skips a task. A source with nothing to fetch or make does, and the run must
-# go on.
-_AFTER_MAPPED = TriggerRule.NONE_FAILED
-
-
+# The fields of a result that the asset's event carries.
 _ANNOUNCED = ("blend", "release", "data_blend", "manifest", "store")
+
+# What the tasks drawn so far will return, by `Stage.key`, in the order that they run.
+_Drawn = dict[str, Any]
 
 
 def release_asset(blend: str) -> Asset:
-    """Gets an event whenever a run makes a release the blend's latest."""
+    """The asset to schedule on: it gets an event whenever a run moves the blend's `latest`."""
     return Asset(dag_id(blend))
 
 
 def blend_dags(place: Path) -> dict[str, DAG]:
+    """A DAG for each sound blend in a folder or a file, by id, for a DAG file's `globals()`."""
     return {dag_id(file.blend.name): blend_dag(file) for file in find_blends(place).blends}
 
 
 def blend_dag(file: BlendFile) -> DAG:
+    """The DAG that builds one blend: `resolve`, a group for each source, and the other stages."""
     blend = file.blend
     with DAG(
         dag_id(blend.name),
@@ -56,55 +60,104 @@ def blend_dag(file: BlendFile) -> DAG:
         params=form.fields(blend),
         tags={"cuvee"},
     ) as dag:
-        # Users' text reaches tasks by closure: Airflow would render it as a template in arguments.
-        @task(multiple_outputs=False, **task_options(blend.resources.resolve))
-        def resolve(dag_run: Any = None) -> Any:
-            return run_stage("resolve", lambda: form.request(file, dag_run), None, blend)
+        stages = [stage for stage in stages_of(blend) if stage.name != "resolve"]
+        drawn: _Drawn = {"resolve": _draw_resolve(file)}
+        per_source = [stage for stage in stages if stage.per_source]
+        branches = [
+            _draw_source(blend, index, per_source, drawn) for index in range(len(blend.sources))
+        ]
 
-        task_ref = resolve()
-        selected = _stage_task(blend, "select", trigger_rule=_AFTER_MAPPED)(task_ref)
-        for index, source in enumerate(blend.sources):
-            name = f"{index:02d}_{slug(source.name)}"
-            with TaskGroup(name, group_display_name=source.name):
-                batches = _stage_task(blend, "plan", source)(task_ref)
-                to_fetch = task(**task_options(blend.resources.plan))(pick_downloads)(batches)
-                downloaded = _stage_task(blend, "download", source).expand(task_ref=to_fetch)
-                process = _stage_task(blend, "process", source, trigger_rule=_AFTER_MAPPED)
-                processed = process.expand(task_ref=batches)
-                downloaded >> processed >> selected
-                # So that a failed plan counts as a failure, whatever becomes of the mapped tasks.
-                batches >> selected
-        assembled = _stage_task(blend, "assemble").expand(task_ref=selected)
-        with TaskGroup("validate"):
-            checked = _stage_task(blend, "validate_structure", task_id="structure").expand(
-                task_ref=selected
-            )
-            approved = _stage_task(blend, "validate_expectations", task_id="expectations")(task_ref)
-        assembled >> checked >> approved
-        asset = release_asset(blend.name)
-
-        @task(outlets=[asset], **task_options(blend.resources.publish))
-        def announce(result: dict[str, Any], outlet_events: Any = None) -> None:
-            if result["latest"] != "moved":
-                raise AirflowSkipException(f"no new latest release: {result['latest']}")
-            outlet_events[asset].extra = {key: result[key] for key in _ANNOUNCED}
-
-        announce(_stage_task(blend, "publish")(approved))
+        whole_blend = [stage for stage in stages if not stage.per_source]
+        for name, grouped in groupby(whole_blend, lambda stage: stage.name):
+            entries = list(grouped)
+            # A stage of several tasks is a group, which gives ids such as `validate.structure`.
+            with TaskGroup(name) if len(entries) > 1 else nullcontext():
+                for stage in entries:
+                    drawn[stage.key] = _draw_stage(blend, stage, drawn, after=branches)
+                    # The sources' branches have joined, and the rest is one line.
+                    branches = [drawn]
+        _draw_announce(blend, drawn["publish"])
     return dag
 
 
-def pick_downloads(batches: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A task of its own, because Airflow maps only over the whole of what a task returns."""
-    return [batch for batch in batches if batch.get("has_downloads")]
+def _draw_resolve(file: BlendFile) -> Any:
+    """The first task, which takes the trigger form where the others take a task ref."""
+
+    # Users' text reaches tasks by closure: Airflow would render it as a template in arguments.
+    @task(multiple_outputs=False, **task_options(file.blend.resources.of("resolve")))
+    def resolve(dag_run: Any = None) -> Any:
+        return run_stage("resolve", lambda: form.request(file, dag_run), None, file.blend)
+
+    return resolve()
 
 
-def _stage_task(blend: Blend, stage: str, source: Source | None = None, **options: Any) -> Any:
-    resources = blend.resources.of(stage)
+def _draw_source(blend: Blend, index: int, stages: list[Stage], before: _Drawn) -> _Drawn:
+    """One source's group of tasks. Returns its branch of the DAG, from `resolve` on."""
+    source, branch = blend.sources[index], dict(before)
+    with TaskGroup(f"{index:02d}_{slug(source.name)}", group_display_name=source.name):
+        for stage in stages:
+            branch[stage.key] = _draw_stage(blend, stage, branch, after=[branch], source=source)
+    return branch
+
+
+def _draw_stage(
+    blend: Blend, stage: Stage, drawn: _Drawn, after: list[_Drawn], source: Source | None = None
+) -> Any:
+    """Add a stage's task, with its input from `drawn`, behind the last task of each branch."""
+    source_name = source.name if source else None
 
     def run(task_ref: dict[str, Any]) -> Any:
-        return run_stage(stage, lambda: task_ref, source.name if source else None, blend)
+        return run_stage(stage.key, lambda: task_ref, source_name, blend)
 
-    # A plan downloads too, to learn how many tokens a source's bytes hold.
-    uses_hub = bool(source and source.hf_dataset) and stage in ("plan", "download")
-    options = {"task_id": stage, **task_options(resources, uses_hub), **options}
-    return task(multiple_outputs=False, **options)(run)
+    uses_hub = stage.uses_hub and source is not None and bool(source.hf_dataset)
+    options = task_options(blend.resources.of(stage.name), uses_hub)
+    previous = find_stage(list(after[0])[-1])
+    if previous.may_be_skipped:
+        # Mapping over nothing skips a task, as for a source that is cached. The run must go on.
+        options["trigger_rule"] = TriggerRule.NONE_FAILED
+    operator = task(task_id=stage.task or stage.name, multiple_outputs=False, **options)(run)
+
+    if stage.mapped:
+        output = operator.expand(task_ref=_batches(blend, stage, drawn))
+    else:
+        output = operator(drawn[stage.input_from])
+
+    upstream = {previous.key}
+    if previous.may_be_skipped:
+        # So that a failure to make the batches counts, whatever becomes of the mapped tasks.
+        upstream.add(previous.input_from)
+    # The task already waits for its input.
+    upstream.discard(stage.input_from)
+    for branch in after:
+        for key in upstream:
+            branch[key] >> output
+    return output
+
+
+def _batches(blend: Blend, stage: Stage, drawn: _Drawn) -> Any:
+    """What a stage is mapped over: all the batches of its input, or those that have work for it.
+
+    Picking is a task of its own, such as `pick_downloads`, because Airflow maps only over the
+    whole of what a task returns.
+    """
+    if not stage.only_batches_with:
+        return drawn[stage.input_from]
+
+    @task(task_id=f"pick_{stage.key}s", **task_options(blend.resources.of(stage.input_from)))
+    def pick(batches: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [batch for batch in batches if batch.get(stage.only_batches_with)]
+
+    return pick(drawn[stage.input_from])
+
+
+def _draw_announce(blend: Blend, published: Any) -> None:
+    """The last task, which emits the asset's event. It skips itself unless `latest` moved."""
+    asset = release_asset(blend.name)
+
+    @task(outlets=[asset], **task_options(blend.resources.of("publish")))
+    def announce(result: dict[str, Any], outlet_events: Any = None) -> None:
+        if result["latest"] != "moved":
+            raise AirflowSkipException(f"no new latest release: {result['latest']}")
+        outlet_events[asset].extra = {key: result[key] for key in _ANNOUNCED}
+
+    announce(published)
