@@ -2,14 +2,10 @@
 
 import base64
 from typing import Any
-from urllib.parse import urlsplit
 
-from airflow.sdk.configuration import conf
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-PREFIX = "/cuvee"
-# Airflow may itself be served below a path.
-ROOT = urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/") + PREFIX
+from cuvee.web.address import PREFIX, ROOT
 
 
 class _LazyApp:

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from cuvee.releases.pages import content_policy, render
-from cuvee.web.plugin import ROOT
+from cuvee.web.address import ROOT
 
 HEADERS = {
     "Content-Security-Policy": f"{content_policy()}; frame-ancestors 'self'",
