@@ -28,10 +28,10 @@ def test_the_declaration_is_one_that_the_runners_can_walk():
 def test_a_new_stage_needs_only_its_entry(project):
     project.write("a.jsonl", text_rows(5, 0))
     project.write("b.jsonl", text_rows(5, 1))
-    project.write("plain.yaml", project.blend("a.jsonl").read_text())
+    plain = project.write("plain.yaml", project.blend("a.jsonl").read_text())
     project.blend("a.jsonl", "b.jsonl", resources={"weigh": {"queue": "gpu"}})
     # Leaves the tokenizer's snapshot in the store, which saves the program seconds.
-    resolve(Request(blend=str(project.path), store=str(project.store)))
+    resolve(Request(blend=str(plain), store=str(project.store)))
     program = Path(__file__).with_name("toy_stages.py")
     environment = os.environ | {"AIRFLOW_HOME": str(project.folder / "airflow")}
     command = [sys.executable, program, "found.json"]
