@@ -57,6 +57,37 @@ def test_near_duplicates_are_told_from_other_uses_of_the_same_words(project, scr
     assert dropped == [None, "dedup.near", *[None] * 20]
 
 
+@pytest.mark.parametrize("endings", [("猫", "狗"), ("แมว", "หมา"), ("ねこ", "いぬ")])
+def test_texts_that_differ_in_their_last_characters_are_not_duplicates(endings):
+    first, second = (band_hashes(f"What is the meaning of {end}?", SHAPE) for end in endings)
+    assert not (first == second).any()
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_every_character_is_in_a_shingle(script):
+    def shingles_of(text):
+        words = shingles.words_of(shingles.normalized(text), shingles.split_at_marks)
+        return set(np.concatenate(list(words.shingles(5))).tolist())
+
+    letters, _ = SCRIPTS[script]
+    one, other = chr(letters[0]), chr(letters[1])
+    for spaced in range(8):
+        for length in range(16):
+            start = "word " * spaced + one * length
+            assert shingles_of(start + one) != shingles_of(start + other)
+
+
+def test_a_short_item_is_matched_by_all_its_characters(project):
+    endings = ["仁", "ねこ", "แมวดำ", "ཀཁགངཅཆ"]
+    items = [f"What is the meaning of {ending}?" for ending in endings]
+    project.write("exam.jsonl", [{"question": item} for item in items])
+    others = ["life", "义", "ねずみ", "แมวขาว", "ཀཁགངཅཇ"]
+    clean = [f"She asked: what is the meaning of {other}? Nobody knew." for other in others]
+    copied = [*items, *(f"She asked: {item} 没有人知道。" for item in items)]
+    found = verdicts(project, [*clean, *copied], EXAM)
+    assert found == [None] * len(clean) + ["decontaminate.exam"] * len(copied)
+
+
 def test_a_corrected_verdict_has_another_release_id(project):
     """Commit 969ba0d dropped the second row, and called that release by this id."""
     project.write("exam.jsonl", [{"question": "ก" * 13 + "ข" * 99}])
@@ -123,9 +154,15 @@ def test_stacked_accents_are_sorted_before_nfkc_sees_them(monkeypatch):
     assert normalize("NFKC", given[-1]) == expected
 
 
-def test_a_long_unspaced_row_needs_no_object_for_each_character(monkeypatch):
+@pytest.mark.parametrize("kind", ["Han", "punctuation", "punctuation and an accent", "accents"])
+def test_a_long_row_needs_no_object_for_each_character(monkeypatch, kind):
     monkeypatch.setattr(shingles, "_PIECE", 2**12, raising=False)
-    text = writer("Han")(100_000)
+    text = {
+        "Han": writer("Han")(100_000),
+        "punctuation": "。、「」" * 25_000,
+        "punctuation and an accent": "。、「」" * 25_000 + "\u0301",
+        "accents": "a" + "\u0301\u0316" * 50_000,
+    }[kind]
     tracemalloc.start()
     try:
         band_hashes(text, SHAPE)

@@ -12,11 +12,12 @@ _GRAMS_AT_ONCE = 2048
 
 
 def band_hashes(text: str, shape: MinHash) -> Hashes:
-    """One hash for each band. Two texts that share any are near duplicates."""
-    factors, terms = (_constants(name, shape).astype(np.uint32)[:, None] for name in "ab")
+    """Make a text's signature: a hash for each band. Texts that share any are near duplicates."""
+    # Each permutation of the 32-bit values is `factor * value + term`.
+    factors = _constants("a", shape).astype(np.uint32)[:, None]
+    terms = _constants("b", shape).astype(np.uint32)[:, None]
     least = np.full(shape.bands * shape.rows, 2**32 - 1, np.uint32)
-    words = _words(text)
-    for grams in words.runs(shape.words) if words.count >= shape.words else [words.whole()]:
+    for grams in _words(text).shingles(shape.words):
         values = (grams >> np.uint64(32)).astype(np.uint32)
         for start in range(0, len(values), _GRAMS_AT_ONCE):
             permuted = factors * values[start : start + _GRAMS_AT_ONCE]
@@ -27,12 +28,15 @@ def band_hashes(text: str, shape: MinHash) -> Hashes:
 
 
 def _words(text: str) -> Words:
+    """Split a text into words. One that is all punctuation counts as a single word."""
     words = shingles.words_of(shingles.normalized(text), _with_operators)
-    return words if len(words.hashes) else Words(shingles.hashes_of([text.encode()]))
+    if len(words.hashes) == 0:
+        return Words(shingles.hashes_of([text.encode()]))
+    return words
 
 
 def _with_operators(data: bytes) -> bytes:
-    """Short problems may differ in nothing but an operator, so those count as words."""
+    """Split at punctuation, but keep operators as words: two problems may differ in only those."""
     for operator in b"<>=+*/^#":
         data = data.replace(bytes([operator]), b" op%d " % operator)
     return shingles.split_at_marks(data.replace(b" - ", b" minus "))
@@ -40,6 +44,6 @@ def _with_operators(data: bytes) -> bytes:
 
 @cache
 def _constants(name: str, shape: MinHash) -> Hashes:
-    """Odd, so that multiplying by one is a permutation."""
+    """Make a fixed number for each permutation. It is odd, so multiplying by it loses nothing."""
     seeds = (f"{name}{index}".encode() for index in range(shape.bands * shape.rows))
     return shingles.hashes_of(seeds) | np.uint64(1)

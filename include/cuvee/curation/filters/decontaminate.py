@@ -1,4 +1,8 @@
-"""`decontaminate`: drops rows that share a run of words with an evaluation set."""
+"""`decontaminate`: drops rows that share a run of words with an evaluation set.
+
+The default of 13 words is that of GPT-3 (Brown et al. 2020, appendix C). An item that is shorter
+has to be found whole.
+"""
 
 import re
 from collections import defaultdict
@@ -7,12 +11,13 @@ from collections.abc import Callable, Iterator
 import msgspec
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from cuvee.core.errors import SourceError
 from cuvee.core.units import MIB
 from cuvee.curation.sample import Sample, said, strings_in
 from cuvee.curation.text import shingles
-from cuvee.curation.text.scripts import COMMON_UNSPACED, UNSPACED
+from cuvee.curation.text.scripts import COMMON_UNSPACED, LONGEST_FRACTION, UNSPACED
 from cuvee.curation.text.shingles import Hashes, Words
 from cuvee.sources.cuts import parts_in_input_order
 from cuvee.sources.readers.options import ReadOptions
@@ -25,7 +30,9 @@ from cuvee.store import Store
 
 # A shorter item, such as "Why?", would be found everywhere. It must be a whole text or turn.
 _FEWEST_WORDS = 5
+# A turn of fewer characters is also searched alone, in case it is such an item.
 _SHORT_TURN = 300
+# The size under which the index keeps such items.
 _WHOLE = 0
 _QUOTED_CHARACTERS = 80
 
@@ -34,73 +41,125 @@ class Index(Struct, frozen=True):
     """An evaluation set, ready to be searched."""
 
     runs: dict[int, tuple[bytes, bytes]]
-    """For each length of run: its sorted hashes, and the first item that has each."""
+    """For each size of run, in words: its sorted hashes, and the first item that has each."""
     items: list[str]
     """Each one's place and first words."""
     has_unspaced: bool
+    openings: dict[int, bytes] = {}
+    """For each size: the sorted first runs of short items that go on for a fraction of a word.
+
+    Only in a text that has one of these are longer runs looked up.
+    """
 
 
 def build_index(store: Store, files: list[SourceFile], settings: Decontaminate) -> Index:
+    """Read an evaluation set, and hash every run of words that a row may not share with it."""
     found: defaultdict[int, list[tuple[int, Hashes]]] = defaultdict(list)
+    openings: defaultdict[int, list[Hashes]] = defaultdict(list)
     items: list[str] = []
     has_unspaced = False
     for where, text in _items(store, files, settings.field):
+        number = len(items)
         for words in _readings(text, UNSPACED):
             has_unspaced |= words.weights is not None
-            size = min(words.count, settings.words)
-            if size < min(_FEWEST_WORDS, settings.words):
-                found[_WHOLE].append((len(items), words.whole()))
+            size = words.count
+            if size >= settings.words:
+                found[settings.words] += [(number, run) for run in words.runs(settings.words)]
+            elif size >= _FEWEST_WORDS:
+                whole = words.whole()
+                found[size].append((number, whole))
+                opening = next(words.runs(size))[:1]
+                if opening[0] != whole[0]:
+                    openings[size].append(opening)
             else:
-                found[size] += [(len(items), hashes) for hashes in words.runs(size)]
+                found[_WHOLE].append((number, words.whole()))
         start = " ".join(text[:_QUOTED_CHARACTERS].split())
         items.append(f"{where}: {start}".encode(errors="replace").decode())
     if not found:
         raise SourceError("the evaluation set has no text", "check its files and `field`")
-    return Index({size: _sorted_runs(found[size]) for size in sorted(found)}, items, has_unspaced)
+    return Index(
+        runs={size: _sorted_runs(found[size]) for size in sorted(found)},
+        items=items,
+        has_unspaced=has_unspaced,
+        openings={size: np.unique(openings[size]).tobytes() for size in sorted(openings)},
+    )
 
 
 def _sorted_runs(found: list[tuple[int, Hashes]]) -> tuple[bytes, bytes]:
-    numbers = np.array([item for item, _ in found], np.uint32)
-    items = np.repeat(numbers, [len(hashes) for _, hashes in found])
-    hashes, firsts = np.unique(np.concatenate([one for _, one in found]), return_index=True)
+    """Merge the items' hashes into a sorted array, and name the first item that has each."""
+    numbers = np.array([number for number, _ in found], np.uint32)
+    arrays = [hashes for _, hashes in found]
+    items = np.repeat(numbers, [len(hashes) for hashes in arrays])
+    hashes, firsts = np.unique(np.concatenate(arrays), return_index=True)
     return hashes.tobytes(), items[firsts].tobytes()
 
 
 def decontaminator(name: str, data: bytes) -> Callable[[Sample], str | None]:
+    """Make the step's check from an encoded `Index`.
+
+    The check returns the reason for dropping a row, which names the item, or None to keep it.
+    """
     index = msgspec.msgpack.decode(data, type=Index)
     unspaced = UNSPACED if index.has_unspaced else COMMON_UNSPACED
-    runs = {
-        size: (np.frombuffer(hashes, np.uint64), np.frombuffer(items, np.uint32))
-        for size, (hashes, items) in index.runs.items()
-    }
+    reason = name.partition(": ")[0]
+    runs = {}
+    for size, (hashes, items) in index.runs.items():
+        runs[size] = (np.frombuffer(hashes, np.uint64), np.frombuffer(items, np.uint32))
+    openings = {size: np.frombuffer(hashes, np.uint64) for size, hashes in index.openings.items()}
 
     def matching_item(words: Words) -> str | None:
         for size, (known, items) in runs.items():
-            if size == _WHOLE and words.count >= _FEWEST_WORDS:
-                continue
-            for hashes in [words.whole()] if size == _WHOLE else words.runs(size):
-                at = np.searchsorted(known, hashes)
-                is_known = known.take(at, mode="clip") == hashes
-                if is_known.any():
+            for hashes in _candidates(words, size, openings.get(size)):
+                positions = _positions_in(known, hashes)
+                if len(positions):
                     # Items may share a phrase; the one meant is that with most in common.
-                    return index.items[np.bincount(items[at[is_known]]).argmax()]
+                    return index.items[np.bincount(items[positions]).argmax()]
         return None
 
     def check(sample: Sample) -> str | None:
-        # The text leaves out system turns, and a very short item has to be a whole turn.
-        turns = ((turn["role"], said(turn)) for turn in sample.messages)
-        alone = (text for role, text in turns if role == "system" or len(text) < _SHORT_TURN)
-        for text in (sample.text, *alone):
+        for text in _texts_to_search(sample):
             for words in _readings(text, unspaced):
                 if item := matching_item(words):
-                    return f"{name.partition(': ')[0]}: matches {item}"
+                    return f"{reason}: matches {item}"
         return None
 
     return check
 
 
+def _texts_to_search(sample: Sample) -> Iterator[str]:
+    """The row's text; then its system turns, which that leaves out, and its short turns."""
+    yield sample.text
+    for turn in sample.messages:
+        text = said(turn)
+        if turn["role"] == "system" or len(text) < _SHORT_TURN:
+            yield text
+
+
+def _candidates(words: Words, size: int, openings: Hashes | None) -> Iterator[Hashes]:
+    """Hash the runs of a text that could equal what the index has under this size."""
+    if size == _WHOLE:
+        if words.count < _FEWEST_WORDS:
+            yield words.whole()
+        return
+    has_opening = False
+    for hashes in words.runs(size):
+        yield hashes
+        if openings is not None and len(_positions_in(openings, hashes)):
+            has_opening = True
+    if has_opening:
+        for extra in range(1, LONGEST_FRACTION + 1):
+            yield from words.runs(size, extra)
+
+
+def _positions_in(known: Hashes, hashes: Hashes) -> NDArray[np.intp]:
+    """Find where the sorted array `known` has each of the hashes, leaving out those it lacks."""
+    positions = known.searchsorted(hashes)
+    found: NDArray[np.intp] = positions[known.take(positions, mode="clip") == hashes]
+    return found
+
+
 def _readings(text: str, unspaced: re.Pattern[str]) -> Iterator[Words]:
-    """A copy may turn `1,000` into `1000` or into `1 000`, so both readings count."""
+    """Split a text in both ways that a copy may: `1,000` can become `1000` or `1 000`."""
     plain = shingles.normalized(text, unspaced)
     joined = shingles.words_of(plain, shingles.without_marks)
     if len(joined.hashes):
@@ -114,28 +173,33 @@ def _items(
     store: Store, files: list[SourceFile], fields: tuple[str, ...]
 ) -> Iterator[tuple[str, str]]:
     """Each item's place and text. An unreadable row is an error: its question would be missed."""
-    options, lines = ReadOptions(fields, fields, 64 * MIB, "line"), 0
+    options = ReadOptions(
+        columns=fields, content_columns=fields, longest=64 * MIB, text_documents="line"
+    )
+    lines_before = 0
     for part in parts_in_input_order(files):
-        lines = lines if part.first else 0
+        if part.first == 0:
+            lines_before = 0
         for batch in read_part(store, part, options):
             columns = [batch.column(field) for field in fields]
             for row, values in enumerate(zip(*columns, strict=True)):
                 error = batch.errors.get(row)
                 if error and error.reason == Dropped.HEADER_ROW:
                     continue
+                offset = int(batch.offsets[row])
                 if error or None in values:
                     problem = error.reason if error else f"no `{fields[values.index(None)]}`"
-                    message = f"{part.file.uri} has {problem} at offset {batch.offsets[row]}"
+                    message = f"{part.file.uri} has {problem} at offset {offset}"
                     raise SourceError(message, "correct the file, or `field`")
-                where = place(
-                    part.file.name, int(batch.offsets[row]), lines + int(batch.lines[row])
-                )
-                yield from ((where, text) for value in values for text in _texts(value))
-            lines += batch.line_count
+                where = place(part.file.name, offset, lines_before + int(batch.lines[row]))
+                for value in values:
+                    for text in _texts(value):
+                        yield where, text
+            lines_before += batch.line_count
 
 
 def _texts(value: object) -> list[str]:
-    """Of a list of turns, their contents alone."""
+    """Find the strings in a field's value. Of a list of turns, only the contents count."""
     if isinstance(value, dict) and "content" in value:
         return _texts(value["content"])
     if isinstance(value, list):

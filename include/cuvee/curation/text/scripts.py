@@ -1,5 +1,6 @@
 """Scripts that put no spaces between words, and how much of a word each of their characters is."""
 
+import math
 import re
 from bisect import bisect_right
 from functools import partial
@@ -26,12 +27,30 @@ UNSPACED = re.compile(f"([{_RANGES}])")
 # so in Cuvee 0.1.0, and such a set's verdicts have to stay as they were.
 COMMON_UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff])")
 
-# UTF-8 sorts as code points do, so a word's bytes fall between the edges of its script.
-_EDGES = [chr(edge).encode() for first, last, _ in _SCRIPTS for edge in (first, last + 1)]
-_WEIGHTS = np.full(len(_EDGES) + 1, WORD, np.uint8)
-_WEIGHTS[1::2] = [WORD / characters for _, _, characters in _SCRIPTS]
+# The most characters that can together weigh less than a word.
+LONGEST_FRACTION = math.ceil(max(characters for _, _, characters in _SCRIPTS)) - 1
+
+
+def _weight_table() -> tuple[list[bytes], NDArray[np.uint8]]:
+    """Where each script starts and stops, and the weights before, between and after those edges.
+
+    UTF-8 sorts as code points do, so a word's bytes fall between the edges of its script.
+    """
+    edges = []
+    weights = [WORD]
+    for first, last, characters in _SCRIPTS:
+        edges += [chr(first).encode(), chr(last + 1).encode()]
+        weights += [round(WORD / characters), WORD]
+    return edges, np.array(weights, np.uint8)
+
+
+_EDGES, _WEIGHTS = _weight_table()
 
 
 def weights_of(words: list[bytes]) -> NDArray[np.uint8]:
-    """For words among which each character of an unspaced script stands alone."""
-    return _WEIGHTS[np.fromiter(map(partial(bisect_right, _EDGES), words), np.uint8, len(words))]
+    """Say how much of a word each of these is, out of `WORD`.
+
+    Each character of an unspaced script must already stand alone.
+    """
+    positions = map(partial(bisect_right, _EDGES), words)
+    return _WEIGHTS[np.fromiter(positions, np.uint8, len(words))]
