@@ -21,6 +21,29 @@ ENDLESS = {
     "a power": "{{ 9 ** (9 ** 12) }}",
     "a product": "{{ 'a' * 10 ** 12 }}",
 }
+# Each doubles a value 24 times, so that a missing check fails the test and not the machine.
+LOOP = "{% set ns = namespace(s='ab', l=[0]) %}{% for _ in range(24) %}BODY{% endfor %}"
+MACRO = "{% macro f(s, n) %}{% if n %}{{ CALL }}{% endif %}{% endmacro %}{{ f('ab', 24) }}"
+GROWING = {
+    "~": LOOP.replace("BODY", "{% set ns.s = ns.s ~ ns.s %}"),
+    "+": LOOP.replace("BODY", "{% set ns.s = ns.s + ns.s %}"),
+    "%": LOOP.replace("BODY", "{% set ns.s = '%s%s' % (ns.s, ns.s) %}"),
+    "a list": LOOP.replace("BODY", "{% set ns.l = ns.l + ns.l %}"),
+    "a filter": LOOP.replace("BODY", "{% set ns.s = [ns.s, ns.s] | join %}"),
+    "a method": LOOP.replace("BODY", "{% set ns.s = ns.s.replace('a', 'aa') %}"),
+    "a condition": LOOP.replace("BODY", "{% set ns.s = ns.s ~ ns.s if ns.s else '' %}"),
+    "a block": LOOP.replace("BODY", "{% set ns.s %}{{ ns.s }}{{ ns.s }}{% endset %}"),
+    "no loop": "{% set s = 'ab' %}" + "{% set s = s ~ s %}" * 24,
+    "with": "{% set s = 'ab' %}" + "{% with s = s ~ s %}" * 24 + "{% endwith %}" * 24,
+    "an argument": MACRO.replace("CALL", "f(s ~ s, n - 1)"),
+    "a keyword": MACRO.replace("CALL", "f(s=s ~ s, n=n - 1)"),
+    "the text": "{% set s = 'a' * 100000 %}" + LOOP.replace("BODY", "{{ s }}"),
+}
+
+
+@pytest.fixture
+def small_values(monkeypatch):
+    monkeypatch.setattr("cuvee.tokens.time_limit.LARGEST_VALUE", 2**20)
 
 
 @pytest.fixture
@@ -38,6 +61,29 @@ def test_a_rendering_ends(short_limit, name):
     for render in (endless.render, endless.render_turns):
         with pytest.raises(TokenizerError, match="on one conversation"):
             render([turn("user", "Hello")], None)
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_a_value_cannot_keep_growing(small_values, name):
+    growing = renderer(GROWING[name])
+    for render in (growing.render, growing.render_turns):
+        with pytest.raises(TokenizerError, match="makes a value of more than 1 MiB"):
+            render([turn("user", "Hello")], None)
+
+
+def test_a_huge_conversation_may_make_huge_values(small_values):
+    template = (
+        "{% set a = '<' ~ messages[0].content %}{% set b | upper %}{{ a }}>{% endset %}{{ b }}"
+    )
+    content = "a" * 2**22
+    assert renderer(template).render([turn("user", content)], None) == f"<{content.upper()}>"
+
+
+def test_a_doubling_template_fails_the_build_under_the_stated_limit(project):
+    project.write("template.jinja", GROWING["~"].replace("24", "27") + TEMPLATE)
+    blend = {"chat_template": "template.jinja"}
+    with pytest.raises(TokenizerError, match="the chat template makes a value of more than 64 MiB"):
+        project.build_file(chat_rows(1), content_field="messages", blend=blend)
 
 
 def test_loops_and_arithmetic_are_as_they_were():

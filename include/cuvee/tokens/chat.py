@@ -16,7 +16,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 
 from cuvee.tokens.sandbox import Sandbox
-from cuvee.tokens.time_limit import DEADLINE, Deadline, limit_loops
+from cuvee.tokens.time_limit import LIMITS, RenderLimits, add_limit_checks
 from cuvee.tokens.turns import ON_MARK, mark_turns
 
 Messages = list[dict[str, Any]]
@@ -25,6 +25,8 @@ Turn = tuple[int, int, int]
 
 
 class ChatRenderer:
+    """Turns conversations into text with one tokenizer's chat templates."""
+
     def __init__(self, templates: dict[str, str], named_tokens: dict[str, str], today: date):
         environment = Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
@@ -40,40 +42,52 @@ class ChatRenderer:
         self._variables = {**environment.globals, **named_tokens, "documents": None}
 
     def render(self, messages: Messages, tools: Messages | None, prompt: bool = False) -> str:
-        """With `prompt`, the text ends by opening the assistant's turn."""
-        given = {"messages": _aliased(messages), "add_generation_prompt": prompt}
-        return "".join(self._pieces(self._templates, tools, given))
+        """Render a conversation. With `prompt`, the text ends by opening the assistant's turn."""
+        limits = RenderLimits((messages, tools))
+        given = {"messages": _aliased(messages), "add_generation_prompt": prompt, LIMITS: limits}
+        pieces = list(self._pieces(self._templates, tools, given))
+        limits.check_size(sum(map(len, pieces)))
+        return "".join(pieces)
 
     def render_turns(self, messages: Messages, tools: Messages | None) -> tuple[str, list[Turn]]:
-        """The same text, and what was printed for each message."""
+        """Render the same text as `render`, and say which span was printed for each message."""
+        limits = RenderLimits((messages, tools))
         aliased = _aliased(messages)
         numbers = {id(message): number for number, message in enumerate(aliased)}
         pieces: list[str] = []
+        # At each mark: the loop's message, if its item is one, and the pieces printed so far.
         marks: list[tuple[int | None, int]] = []
+
+        def on_mark(item: object) -> None:
+            marks.append((numbers.get(id(item)), len(pieces)))
+
         given = {
             "messages": aliased,
             "add_generation_prompt": False,
-            ON_MARK: lambda item: marks.append((numbers.get(id(item)), len(pieces))),
+            LIMITS: limits,
+            ON_MARK: on_mark,
         }
         for piece in self._pieces(self._marked_templates, tools, given):
             pieces.append(piece)
-        ends = [0, *accumulate(map(len, pieces))]
-        return "".join(pieces), [
-            (number, ends[first], ends[stop])
-            for (number, first), (_, stop) in pairwise(marks)
-            if number is not None and ends[first] < ends[stop]
-        ]
+        offsets = [0, *accumulate(map(len, pieces))]
+        limits.check_size(offsets[-1])
+        turns = []
+        for (number, first), (_, stop) in pairwise(marks):
+            if number is not None and offsets[first] < offsets[stop]:
+                turns.append((number, offsets[first], offsets[stop]))
+        return "".join(pieces), turns
 
     @cached_property
     def _marked_templates(self) -> list[Template]:
         return self._compiled(with_marks=True)
 
     def _compiled(self, with_marks: bool) -> list[Template]:
-        """The templates for rows without and with tools, which are most often the same."""
-        environment, compiled = self._environment, {}
+        """Compile the templates for rows without and with tools, which are most often the same."""
+        environment = self._environment
+        compiled = {}
         for source in set(self._sources):
             tree = environment.parse(source)
-            limit_loops(environment, tree)
+            add_limit_checks(environment, tree)
             if with_marks:
                 mark_turns(environment, tree)
             tree.set_environment(environment)
@@ -83,21 +97,24 @@ class ChatRenderer:
     def _pieces(
         self, templates: list[Template], tools: Messages | None, given: dict[str, Any]
     ) -> Iterator[str]:
-        template = templates[tools is not None]
+        """Run the template that fits the row, and yield its text as it is printed."""
+        without_tools, with_tools = templates
+        template = without_tools if tools is None else with_tools
         # `render` would merge the globals anew for every row.
-        variables = {**self._variables, **given, "tools": tools, DEADLINE: Deadline()}
+        variables = {**self._variables, **given, "tools": tools}
         context = template.new_context(variables, shared=True)
         return template.root_render_func(context)
 
 
 def _aliased(messages: Messages) -> Messages:
-    """Some templates look for the reasoning under `thinking`."""
-    return [
-        {"thinking": message["reasoning_content"], **message}
-        if "reasoning_content" in message
-        else message
-        for message in messages
-    ]
+    """Offer the reasoning under `thinking` too, where some templates look for it."""
+    aliased = []
+    for message in messages:
+        if "reasoning_content" in message:
+            aliased.append({"thinking": message["reasoning_content"], **message})
+        else:
+            aliased.append(message)
+    return aliased
 
 
 class _GenerationTag(Extension):
@@ -106,6 +123,7 @@ class _GenerationTag(Extension):
     tags = {"generation"}  # noqa: RUF012
 
     def parse(self, parser: Parser) -> nodes.Node:
+        """Replace the tag by a scope that holds its body."""
         line = next(parser.stream).lineno
         body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
         return nodes.Scope(body, lineno=line)
@@ -118,7 +136,7 @@ def _to_json(
     separators: tuple[str, str] | None = None,
     sort_keys: bool = False,
 ) -> str:
-    """Jinja's own filter escapes HTML and sorts keys."""
+    """The `tojson` filter of transformers. Jinja's own escapes HTML and sorts keys."""
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
