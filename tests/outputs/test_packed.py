@@ -194,7 +194,7 @@ def test_wrong_padding_fails_the_gate_and_verify(project, monkeypatch, spoil, pr
         build(project, pad_to_multiple=12)
     assert project.published_nothing()
     with monkeypatch.context() as patch:
-        patch.setattr("cuvee.outputs.checks._pack_problems", lambda *given: [])
+        patch.setattr("cuvee.outputs.packed.output.pack_problems", lambda *given: [])
         built = build(project, pad_to_multiple=12)
     assert problem in " ".join(verify_release(latest_release(built.store, "mix"), 1).problems)
 

@@ -1,4 +1,4 @@
-"""An export is one job's share of an output."""
+"""Exports, which are the jobs of an output, and the means to read their rows and write them."""
 
 import hashlib
 from collections.abc import Iterator
@@ -19,33 +19,45 @@ from cuvee.store.runs import Run
 
 
 class Export(Struct, frozen=True):
+    """One job's share of an output. `select` plans it, and `assemble` writes it."""
+
     kind: str
+    """Which of its output's jobs this is, such as `tars` or `index`."""
     folder: str
     """A digest of all that decides its bytes. The exports of one dataset share it."""
     shard_plans: list[ShardPlan]
+    """The rows that it reads."""
     size: int
+    """Roughly how many bytes it handles, for scheduling and progress."""
     number: int = 0
+    """Tells apart the exports of one kind in one folder."""
     source: int | None = None
-    """None if it mixes sources."""
+    """The index of its source in the blend. None if it mixes sources."""
     spans: list[tuple[int, int, int]] = []
-    """For packs: each segment's window, and the tokens between which its rows start."""
+    """For packs: each shard plan's window, and the tokens between which its rows start."""
     texts: dict[str, str] = {}
     """Small files that are known as soon as it is planned."""
+    output: str = ""
+    """The name of its output, which `plan_exports` fills in."""
 
     @property
     def metadata_key(self) -> str:
-        # Under the plain name, Cuvee 0.1.0 left the counts out of a second pack format's receipt.
+        """Where its `ExportMetadata` is stored."""
+        # Under the plain name, Cuvee 0.1.0 left the counts out of a second pack format's metadata.
         kind = f"counted-{self.kind}" if self.spans else self.kind
         return f"{keys.OUTPUTS}/{self.folder}.{kind}-{self.number}.json"
 
     def path(self, name: str) -> str:
+        """Give the key in the store of one of its files."""
         return f"{keys.OUTPUTS}/{self.folder}/{name}"
 
 
 class ExportMetadata(Struct, frozen=True):
+    """What an export wrote. It is saved last, so that its presence means the export is whole."""
+
     files: list[OutputFile]
     rows: list[tuple[int, OutputRows]] = []
-    """By the source's number, because a receipt outlives a change of its name."""
+    """By the source's number, because the metadata outlives a change of its name."""
     validated_fingerprint: str = msgspec.field(default="", name="sound_at")
     """A digest of the files and their stamps, from when they last passed validation."""
     distrusted: list[str] = []
@@ -57,28 +69,35 @@ class ExportMetadata(Struct, frozen=True):
 
 
 def size_of(shard_plans: list[ShardPlan]) -> int:
+    """Add up the bytes of some shard plans, as the size of an export that reads them."""
     return sum(shard_plan.size for shard_plan in shard_plans)
 
 
 def all_row_groups(
     run: Run, shard_plans: list[ShardPlan], advance: ProgressCallback
 ) -> Iterator[RowGroup]:
+    """Read the rows of some shard plans in order, and report the progress."""
     for shard_plan in shard_plans:
         with source_context(run.blend.sources[shard_plan.source].name):
             for group in row_groups(run, shard_plan):
                 yield group
-                # Keeps the run's claims alive, and lets the job be stopped.
+                # Keeps the run's leases alive, and lets the job be stopped.
                 advance(0)
         advance(shard_plan.size)
 
 
 class HashedFile(Sink):
-    """A file of an output, which is hashed as it is written."""
+    """A file of an output, which is hashed as it is written.
+
+    Its writer counts what it holds in `documents`, `tokens` and `packs`, for the manifest.
+    """
 
     def __init__(
         self, files: ExitStack, once: WriteOnce, described: OutputFile, expected_size: int
     ) -> None:
-        self._store, self._described, self._hasher = once.run.store, described, hashlib.sha256()
+        self._store = once.run.store
+        self._described = described
+        self._hasher = hashlib.sha256()
         writer = once.writer(described.path, self._hasher.hexdigest, expected_size)
         self._pending = files.enter_context(writer)
         super().__init__(self._pending.write)
@@ -89,36 +108,39 @@ class HashedFile(Sink):
         return super().write(data)
 
     def record(self) -> OutputFile:
-        counts = {"documents": self.documents, "tokens": self.tokens, "packs": self.packs}
+        """Describe the finished file for the manifest."""
         sha256, size = self._hasher.hexdigest(), self.tell()
         if self._pending.kept_instead:
             sha256, size = self._pending.kept_instead, self._store.size(self._described.path)
-        return msgspec.structs.replace(self._described, sha256=sha256, size=size, **counts)
+        return msgspec.structs.replace(
+            self._described,
+            sha256=sha256,
+            size=size,
+            documents=self.documents,
+            tokens=self.tokens,
+            packs=self.packs,
+        )
 
 
 class OutputFiles(ExitStack):
-    """Opens each file at its first use, so that none is empty. They appear when the block ends."""
+    """The files that an export is writing. They appear in the store when the `with` block ends."""
 
-    def __init__(self, run: Run, export: Export, output: str) -> None:
+    def __init__(self, run: Run, export: Export) -> None:
         super().__init__()
         self._once = WriteOnce(run, export.metadata_key)
-        self._export, self._output = export, output
+        self._export = export
         self._files: dict[str, HashedFile] = {}
 
     def get(self, name: str, split: str = "") -> HashedFile:
+        """Give the file of this name, and open it at its first use, so that none is empty."""
         if name not in self._files:
-            described = OutputFile(self._output, split, self._export.path(name), "", 0)
-            self._files[name] = HashedFile(self, self._once, described, self._export.size)
+            export = self._export
+            described = OutputFile(
+                output=export.output, split=split, path=export.path(name), sha256="", size=0
+            )
+            self._files[name] = HashedFile(self, self._once, described, export.size)
         return self._files[name]
 
-    def add_indexed(self, name: str, split: str, sample: Bytes) -> None:
-        """Energon's index holds where each sample starts, and where the last one ends."""
-        file, index = self.get(name, split), self.get(f"{name}.idx", split)
-        if not file.documents:
-            index.write(bytes(8))
-        file.write(sample)
-        file.documents += 1
-        index.write(file.tell().to_bytes(8, "little"))
-
     def records(self) -> list[OutputFile]:
+        """Describe every file for the manifest. Call this after the `with` block."""
         return [self._files[name].record() for name in sorted(self._files)]

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from cuvee.outputs.lookup import outputs_of_release
+from cuvee.outputs.presentation import Summary, Usage
 from cuvee.outputs.published import Release, RunInfo
 from cuvee.releases.funnel import FunnelRow, funnel
 from cuvee.releases.pages import render
-from cuvee.releases.usage import Usage, usages
+from cuvee.releases.usage import usages
 from cuvee.spec.findings import QualityReport, Rejected
 from cuvee.spec.manifest import Manifest, SourceEntry
 
@@ -19,6 +21,12 @@ class Report:
     facts: RunInfo
     usages: list[Usage]
     """Empty for a build that was not published."""
+
+    @property
+    def summaries(self) -> list[Summary]:
+        """The tables that the release's outputs add to the page."""
+        outputs = outputs_of_release(self.manifest).values()
+        return [summary for output in outputs if (summary := output.summary(self.manifest))]
 
     def funnel(self, source: SourceEntry) -> list[FunnelRow]:
         return funnel(self.manifest, source)

@@ -1,65 +1,31 @@
-"""How to train on a release, in the words of each reader."""
+"""How to train on a release, in the words of each library that can read it."""
 
-import posixpath
-from dataclasses import dataclass
-
-from cuvee.outputs import bridge
-from cuvee.outputs.megatron.data_args import argument_file_name, megatron_arguments
+from cuvee.outputs.lookup import outputs_of_release
+from cuvee.outputs.megatron import usage as pre_training
+from cuvee.outputs.presentation import Reader, Usage
 from cuvee.outputs.published import Release
 
 
-@dataclass(frozen=True)
-class Usage:
-    title: str
-    text: str
-    is_python: bool = False
+def usages(release: Release) -> list[Usage]:
+    """Collect the usage hints of a release's shards and outputs, in the order to show them."""
+    offered: list[Usage] = []
+    # Backwards, because the table's later outputs are the better choice: packs before JSONL.
+    for output in reversed(outputs_of_release(release.manifest).values()):
+        offered += output.usages(release)
+
+    hints = [usage for usage in offered if usage.reader != Reader.CUVEE]
+    if megatron := pre_training.megatron_usage(release):
+        hints.append(megatron)
+        if not any(usage.reader == Reader.BRIDGE for usage in offered):
+            hints.append(pre_training.bridge_usage(release))
+    hints.sort(key=lambda usage: usage.reader)
+
+    # Of the ways through `cuvee.train`, only the best is shown.
+    in_python = [usage for usage in offered if usage.reader == Reader.CUVEE]
+    hints.append(in_python[0] if in_python else pre_training.data_module_usage(release))
+    return hints
 
 
 def metadataset_path(release: Release) -> str | None:
-    files = release.manifest.files_of("energon", suffix="/metadataset.yaml")
-    return files[0].path if files else None
-
-
-def usages(release: Release) -> list[Usage]:
-    manifest, uri, found = release.manifest, release.store.uri, []
-    if arguments := megatron_arguments(manifest, release.folder):
-        listing = f"{release.folder}/{argument_file_name(manifest)}"
-        title = (
-            f"Copy {listing} to the trainer. Give Megatron" if "://" in listing else "Give Megatron"
-        )
-        found.append(Usage(title, " \\\n".join(arguments)))
-        found += _for_bridge(release)
-    store = bridge.literal(release.store.root)
-    outputs, which = manifest.outputs, f'"{release.reference}", store={store}'
-    if outputs.packed and "npy" in outputs.packed.format:
-        specs = bridge.pack_arguments(release, outputs.packed, "npy")
-        lines = [f"{name}={value}," for name, value in specs.items()]
-        found.append(Usage("NeMo's `PackedSequenceSpecs`", "\n".join(lines)))
-    if files := manifest.files_of("jsonl"):
-        found.append(Usage("NeMo's `dataset_root`", posixpath.dirname(uri(files[0].path))))
-    if path := metadataset_path(release):
-        found.append(Usage("Energon's metadataset", uri(path)))
-        call = f"energon_loader({which}, batch_size=8)"
-    else:
-        is_tuning = manifest.tokenizer and (outputs.packed or outputs.jsonl)
-        call = f"{'FineTuning' if is_tuning else 'PreTraining'}DataModule.from_release({which})"
-    title = "In Python" + ", without the masks" * bool(outputs.masks and "PreTraining" in call)
-    return [*found, Usage(title, f"import cuvee.train\ndata = cuvee.train.{call}", is_python=True)]
-
-
-def _for_bridge(release: Release) -> list[Usage]:
-    """Each way to fine-tune on the release, or else the way to pre-train on it."""
-    scripts = {
-        "to fine-tune on the packs": bridge.packs_script(release),
-        "to fine-tune on the JSONL, with Bridge's own masks": bridge.rows_script(release),
-    }
-    if not any(scripts.values()):
-        purpose = "to pre-train"
-        if release.manifest.outputs.masks:
-            purpose += ", without the masks"
-        scripts = {purpose: bridge.pre_training_script(release)}
-    return [
-        Usage(f"In a Megatron-Bridge recipe, {purpose}", script, is_python=True)
-        for purpose, script in scripts.items()
-        if script
-    ]
+    """Give the key of the file that Energon opens, or None without the `energon` output."""
+    return release.manifest.metadataset_path

@@ -10,7 +10,8 @@ from cuvee.config.lock_file import parse_lock
 from cuvee.core.errors import CuveeError, StoreError
 from cuvee.core.jobs import ProgressCallback, no_progress
 from cuvee.core.threads import read_ahead
-from cuvee.outputs.checks import check_file, unaccounted_files
+from cuvee.outputs.checks import file_problems, manifest_problems
+from cuvee.outputs.lookup import outputs_of_release
 from cuvee.outputs.megatron.checks import check_written
 from cuvee.outputs.megatron.data_args import argument_files
 from cuvee.outputs.megatron.index import BadIndexError
@@ -18,7 +19,7 @@ from cuvee.outputs.megatron.scan import scan_pair
 from cuvee.outputs.published import Release
 from cuvee.releases.catalog import MOVED
 from cuvee.sources.locations.hub.listing import lacks_hash
-from cuvee.spec.manifest import SPLITS, Ledger, SourceEntry
+from cuvee.spec.manifest import SPLITS, Ledger, OutputFile, SourceEntry
 from cuvee.store import MissingKeyError, keys, open_store
 from cuvee.tokens.snapshot import has_snapshot
 
@@ -36,23 +37,27 @@ class Verdict(Struct, frozen=True):
 def verify_release(
     release: Release, threads: int, advance: ProgressCallback = no_progress
 ) -> Verdict:
-    manifest = release.manifest
+    """Check every file of a release against its manifest, and the manifest against itself."""
+    store, manifest = release.store, release.manifest
+    outputs = outputs_of_release(manifest)
 
-    def check(pair: tuple[SourceEntry, Ledger]) -> list[str]:
+    def check_ledger(pair: tuple[SourceEntry, Ledger]) -> list[str]:
         source, ledger = pair
         shards = [shard for shard in source.shards if shard.prefix in ledger.shards]
-        problems = check_written(release.store, ledger, shards, manifest.tokenizer, advance)
+        problems = check_written(store, ledger, shards, manifest.tokenizer, advance)
         return [f"source `{source.name}`: {problem}" for problem in problems]
 
+    def check_file(file: OutputFile) -> list[str]:
+        return file_problems(store, file, outputs.get(file.output), manifest.tokenizer, advance)
+
+    problems = []
     pairs = [(source, ledger) for source in manifest.sources for ledger in source.ledgers]
-    problems = [problem for found in read_ahead(check, pairs, threads) for problem in found]
-    files = read_ahead(
-        lambda file: check_file(release.store, file, manifest.outputs, manifest.tokenizer, advance),
-        manifest.files,
-        threads,
-    )
-    problems += [problem for found in files for problem in found]
-    problems += [*unaccounted_files(manifest), *_small_files(release)]
+    for found in read_ahead(check_ledger, pairs, threads):
+        problems += found
+    for found in read_ahead(check_file, manifest.files, threads):
+        problems += found
+    problems += manifest_problems(manifest)
+    problems += _small_files(release)
     shards = [shard for source in manifest.sources for shard in source.shards]
     return Verdict(
         subject=release.reference,

@@ -181,6 +181,12 @@ class Manifest(Struct, frozen=True, dict=True):
             and file.path.endswith(suffix)
         ]
 
+    @property
+    def metadataset_path(self) -> str | None:
+        """The file that Energon opens, or None without the `energon` output."""
+        files = self.files_of("energon", suffix="/metadataset.yaml")
+        return files[0].path if files else None
+
     def rows_in(self, output: str, split: str) -> list[OutputRows]:
         return [rows for rows in self.output_rows if (rows.output, rows.split) == (output, split)]
 

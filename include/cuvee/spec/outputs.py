@@ -1,4 +1,7 @@
-"""A blend's `outputs`. `docs/blends.md` says where each is described."""
+"""A blend's `outputs`: the table of outputs, and the settings of Cuvee's own.
+
+These settings are here, and not beside their writers, so that reading a blend imports no numpy.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -10,8 +13,20 @@ from pydantic import (
     model_validator,
 )
 
+from cuvee.core.kinds import Kinds
 from cuvee.core.units import GIB, MIB
 from cuvee.spec.fields import Count, Section, Size, Text, as_list
+
+# Each is a subclass of `cuvee.outputs.base.Output`. Their order enters release ids: append only.
+OUTPUTS = Kinds(
+    "cuvee.outputs",
+    {
+        "jsonl": "cuvee.outputs.jsonl.output:JsonlFiles",
+        "masks": "cuvee.outputs.masks.output:MaskFiles",
+        "packed": "cuvee.outputs.packed.output:PackedFiles",
+        "energon": "cuvee.outputs.energon.output:EnergonDatasets",
+    },
+)
 
 # The limit keeps a shard within the 10,000 pieces of an S3 upload.
 ShardSize = Annotated[Size, Field(le=64 * GIB)]
@@ -19,19 +34,27 @@ PackFormat = Literal["parquet", "npy"]
 
 
 class MegatronOutput(Section):
+    """Settings of the shards, which every blend with a tokenizer has."""
+
     shard_size: ShardSize = 4 * GIB
 
 
 class JsonlOutput(Section):
+    """Settings of the JSONL files: the columns to keep, and the turns of a curriculum."""
+
     columns: Annotated[tuple[Text, ...], BeforeValidator(as_list)] = ()
     chunk_size: Count = 1
 
 
 class MasksOutput(Section):
+    """Settings of the loss masks: whether reasoning is trained."""
+
     reasoning: bool = True
 
 
 class PackedOutput(Section):
+    """Settings of the packed sequences."""
+
     length: Annotated[Count, Field(ge=2, le=2**22)]
     format: Annotated[tuple[PackFormat, ...], BeforeValidator(as_list), Field(min_length=1)] = (
         "parquet",
@@ -55,10 +78,14 @@ class PackedOutput(Section):
 
 
 class EnergonOutput(Section):
+    """Settings of the Energon datasets: the size of a tar."""
+
     shard_size: ShardSize = 256 * MIB
 
 
 class Outputs(Section):
+    """The settings of each output that a blend asks for. The others are None."""
+
     megatron: MegatronOutput = MegatronOutput()
     jsonl: JsonlOutput | None = None
     masks: MasksOutput | None = None
@@ -81,5 +108,11 @@ class Outputs(Section):
         return {name: value for name, value in serialize(self).items() if value is not None}
 
     @property
+    def wanted(self) -> dict[str, Section]:
+        """The settings of the outputs beside the shards, by name and in the table's order."""
+        given = dict(self)
+        return {name: given[name] for name in OUTPUTS.built_in if given[name] is not None}
+
+    @property
     def only_megatron(self) -> bool:
-        return self.model_dump().keys() == {"megatron"}
+        return not self.wanted

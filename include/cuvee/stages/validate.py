@@ -5,7 +5,8 @@ from functools import partial
 from cuvee.core.errors import QualityError
 from cuvee.core.jobs import Job, ProgressCallback, no_progress
 from cuvee.core.threads import read_ahead
-from cuvee.outputs.checks import empty_splits, unaccounted_files
+from cuvee.outputs.checks import manifest_problems
+from cuvee.outputs.lookup import outputs_of_blend
 from cuvee.outputs.megatron.checks import check_written
 from cuvee.outputs.published import Release, find_release
 from cuvee.quality import drift, metrics
@@ -55,7 +56,7 @@ def validate(task_ref: TaskRef) -> TaskRef:
     found = read_ahead(partial(shard_problems, run), shard_plans, threads=4)
     exported = read_ahead(partial(export_problems, run), dict(selection.exports), threads=4)
     problems = [problem for problems in (*found, *exported) for problem in problems]
-    problems += unaccounted_files(manifest)
+    problems += manifest_problems(manifest)
     structure = Check("structure", "error", not problems, problems)
 
     lease(run.store, run.id, [Release(run.store, manifest).unit])
@@ -67,9 +68,8 @@ def validate(task_ref: TaskRef) -> TaskRef:
     else:
         tables = metrics.tables(manifest, run.blend.quality)
         checks = [structure, *run_rules(rules_for(run.blend), tables)]
-        if run.blend.outputs.energon:
-            empty = empty_splits(manifest)
-            checks.append(Check("splits", "error", not empty, empty))
+        for output in outputs_of_blend(run.blend).values():
+            checks += output.quality_checks(manifest)
         lengths = metrics.length_table(manifest, [source.lengths for source in selection.sources])
         report = QualityReport(checks, tables | {"lengths": lengths})
     report = _with_drift(run, manifest, report)

@@ -17,7 +17,7 @@ _HEADER = struct.Struct("<qq")
 
 
 class ExternalSorter:
-    """Records that come out by rising difficulty, and otherwise in the order they went in."""
+    """Sorts more records than fit in memory: by difficulty, and then in the order they came."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -26,12 +26,14 @@ class ExternalSorter:
         self._ends = [0]
 
     def add(self, difficulty: int, record: bytes) -> None:
+        """Take a record. Each `RUN_SIZE` of them goes to a temporary file as one sorted run."""
         self._held.append((difficulty, record))
         self._held_size += len(record) + _OVERHEAD
         if self._held_size >= RUN_SIZE:
             self._spill()
 
     def sorted(self) -> Iterator[bytes]:
+        """Merge the runs. Nothing may be added afterwards."""
         self._spill()
         runs = map(self._run, self._ends, self._ends[1:])
         return (self._read(position, size) for _, position, size in heapq.merge(*runs))
@@ -58,11 +60,11 @@ class ExternalSorter:
 
 
 def in_turns(first: Iterator[bytes], second: Iterator[bytes], chunk_size: int) -> Iterator[bytes]:
-    """When one side ends, the rest of the other follows."""
+    """Take `chunk_size` records from each in turn. When one ends, the other's rest follows."""
     while True:
         is_done = True
-        for side in (first, second):
-            for record in islice(side, chunk_size):
+        for records in (first, second):
+            for record in islice(records, chunk_size):
                 is_done = False
                 yield record
         if is_done:

@@ -1,51 +1,59 @@
-"""The JSONL output: a folder as NeMo reads it, in input or curriculum order."""
+"""Writes the JSONL files, in input or curriculum order."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from cuvee.core import arrow
-from cuvee.core.hashing import digest
 from cuvee.core.jobs import ProgressCallback
-from cuvee.outputs.export import Export, ExportMetadata, OutputFiles, all_row_groups, size_of
+from cuvee.outputs.export import Export, ExportMetadata, OutputFiles, all_row_groups
 from cuvee.outputs.jsonl.curriculum import ExternalSorter, in_turns
-from cuvee.selection.shard_plans import ShardPlan
-from cuvee.spec.blend import Blend
+from cuvee.selection.row_groups import RowGroup
 from cuvee.spec.manifest import SPLIT_STEMS, SPLITS
+from cuvee.spec.outputs import JsonlOutput
 from cuvee.store.base import Bytes
 from cuvee.store.runs import Run
 
 
-def plan(blend: Blend, shard_plans: list[ShardPlan]) -> Iterator[Export]:
-    if jsonl := blend.outputs.jsonl:
-        folder = digest("jsonl", blend.order, jsonl.chunk_size, [one.key for one in shard_plans])
-        yield Export("jsonl", folder, shard_plans, size_of(shard_plans))
-
-
-def write(run: Run, export: Export, advance: ProgressCallback) -> ExportMetadata:
-    def add(split: int, line: Bytes) -> None:
-        file = files.get(f"{SPLIT_STEMS[SPLITS[split]]}.jsonl", SPLITS[split])
-        file.write(line)
-        file.documents += 1
-        if file.documents % 10_000 == 0:
-            advance(0)
-
-    with OutputFiles(run, export, "jsonl") as files:
-        sorters = [
-            [files.enter_context(closing(ExternalSorter())) for _ in range(2)] for _ in SPLITS
-        ]
-        for group in all_row_groups(run, export.shard_plans, advance):
-            splits = group.splits.tolist()
-            if run.blend.order == "input":
-                for row, line in group.items("jsonl"):
-                    add(splits[row], line)
-                continue
-            thinks, difficulty = (
-                arrow.numbers(group.rows, name).tolist() for name in ("thinks", "difficulty")
-            )
-            for row, line in group.items("jsonl"):
-                sorters[splits[row]][thinks[row]].add(difficulty[row], bytes(line))
-        chunk_size = run.blend.outputs.jsonl.chunk_size if run.blend.outputs.jsonl else 1
-        for split, (off, on) in enumerate(sorters):
-            for line in in_turns(on.sorted(), off.sorted(), chunk_size):
-                add(split, line)
+def write_jsonl(
+    run: Run, export: Export, settings: JsonlOutput, advance: ProgressCallback
+) -> ExportMetadata:
+    """Write every kept row of the blend to its split's file."""
+    groups = all_row_groups(run, export.shard_plans, advance)
+    with OutputFiles(run, export) as files:
+        if run.blend.order == "curriculum":
+            lines = _in_curriculum_order(groups, settings.chunk_size, files)
+        else:
+            lines = _in_input_order(groups)
+        for split, line in lines:
+            file = files.get(f"{SPLIT_STEMS[split]}.jsonl", split)
+            file.write(line)
+            file.documents += 1
+            # Sorted lines come after all the reading, and the job must still show signs of life.
+            if file.documents % 10_000 == 0:
+                advance(0)
     return ExportMetadata(files.records())
+
+
+def _in_input_order(groups: Iterator[RowGroup]) -> Iterator[tuple[str, Bytes]]:
+    for group in groups:
+        split_codes = group.splits.tolist()
+        for row, line in group.items("jsonl"):
+            yield SPLITS[split_codes[row]], line
+
+
+def _in_curriculum_order(
+    groups: Iterator[RowGroup], chunk_size: int, cleanup: ExitStack
+) -> Iterator[tuple[str, Bytes]]:
+    """Sort each split's rows with reasoning apart from those without, then take them in turns."""
+    with_reasoning = {split: cleanup.enter_context(closing(ExternalSorter())) for split in SPLITS}
+    without = {split: cleanup.enter_context(closing(ExternalSorter())) for split in SPLITS}
+    for group in groups:
+        split_codes = group.splits.tolist()
+        thinks = arrow.numbers(group.rows, "thinks").tolist()
+        difficulty = arrow.numbers(group.rows, "difficulty").tolist()
+        for row, line in group.items("jsonl"):
+            sorters = with_reasoning if thinks[row] else without
+            sorters[SPLITS[split_codes[row]]].add(difficulty[row], bytes(line))
+    for split in SPLITS:
+        for line in in_turns(with_reasoning[split].sorted(), without[split].sorted(), chunk_size):
+            yield split, line
