@@ -11,6 +11,8 @@ from cuvee.core.errors import SourceError
 from cuvee.sources import cuts
 from cuvee.sources.locations.disk import LocalFile, hashed
 from cuvee.sources.readers import parquet as parquet_reader
+from cuvee.sources.readers.options import ReadOptions
+from cuvee.sources.reading import read_part
 from tests.support.data import arrow, jsonl, parquet, table, text_rows, zstd
 
 ROWS = text_rows(400)
@@ -67,9 +69,12 @@ def test_an_oversized_row_group_spreads_over_parts(project, monkeypatch):
     built = project.build_file(FORMS["one-group.parquet"], "a.parquet")
     assert built.texts() == TEXTS
     assert [row["offset"] for row in built.ledger()] == list(range(400))
-    receipts = [json.loads(path.read_text()) for path in project.store.glob("parts/*/*.json")]
-    assert len(receipts) > 1
-    assert all(sealed["receipt"]["rows"] for sealed in receipts)
+    parts = list(
+        cuts.parts_in_input_order([hashed(str(project.folder / "a.parquet"), "a.parquet")])
+    )
+    assert built.result.parts.built == len(parts) > 1
+    options = ReadOptions(("text",), ("text",), 2**20, "line")
+    assert all(list(read_part(built.store, part, options)) for part in parts)
 
 
 def test_the_ledger_leads_back_to_each_row(project):

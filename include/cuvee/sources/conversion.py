@@ -1,147 +1,171 @@
-"""Turns any file into one of the two forms that can be cut: JSONL in UTF-8, or Parquet."""
+"""Opens a file in a form that can be read from the middle: JSONL in UTF-8, or Parquet.
 
-import codecs
-import io
-from collections.abc import Callable, Iterable, Iterator
+Most files are in such a form already. Any other, such as gzip, CSV or Arrow, is converted once, and
+the store keeps the result for all of the file's parts.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain
-from typing import Any
+from typing import Literal
 
-from cuvee.core.errors import damaged_file
-from cuvee.core.units import MIB
+from cuvee.core.errors import CuveeError
+from cuvee.core.hashing import digest
+from cuvee.core.units import KIB
 from cuvee.sources.cuts import block_size
-from cuvee.sources.readers import json_shape, plain_text, sniffing, tables
-from cuvee.sources.readers.compression import compression_of, decompressed
-from cuvee.sources.readers.options import ReadOptions, present_columns
+from cuvee.sources.locations import location_of
+from cuvee.sources.names import named_format, needs_conversion
+from cuvee.sources.raw import raw_folder
+from cuvee.sources.readers import arrow, parquet, tars
+from cuvee.sources.readers.content import Content, content_of, has_compression, unpacked
+from cuvee.sources.readers.jsonl import Positions
+from cuvee.sources.readers.options import ReadOptions
 from cuvee.spec.listing import SourceFile
-from cuvee.store.blobs import Blob, BlobReader
+from cuvee.spec.recipe import ALGORITHM
+from cuvee.store import Store
+from cuvee.store.blobs import Blob
+from cuvee.store.chunked import ChunkedWriter, open_chunked
 
-_READ_SIZE = 4 * MIB
-_ARROW_END = b"\xff\xff\xff\xff\0\0\0\0"
+_SMALL_FILE = 256 * KIB
 
 
 @dataclass(frozen=True)
-class Content:
-    """What a file holds under its compression and encoding."""
+class SplittableFile:
+    """A file's content in a form whose blocks can be read one by one."""
 
-    format: str
-    pieces: Callable[[], Iterator[bytes]]
-    is_wrapped: bool
-
-    @property
-    def is_columnar(self) -> bool:
-        return self.format in ("parquet", "arrow")
-
-    @property
-    def places(self) -> str:
-        """How rows of the JSONL form know where they came from. See `jsonl.parse_run`."""
-        if self.format in ("table", "text"):
-            return "carried"
-        return "lines" if self.format.startswith("jsonl") else "offsets"
+    blob: Blob
+    format: Literal["jsonl", "parquet"]
+    positions: Positions = "lines"
+    """For JSONL, how a row knows where it was in the original file."""
+    is_regrouped: bool = False
+    """For Parquet, whether the row groups are Cuvee's and not the original file's."""
+    is_local: bool = False
+    """Whether it is a local file, read in place, with no latency to hide."""
+    archive: Blob | None = None
+    """The tar whose members the rows point to."""
 
 
-def unpacked(blob: Blob, file: SourceFile) -> Iterator[bytes]:
-    """A file's bytes, decompressed if they are compressed."""
-    # The head on its own, because that is often all that is wanted.
-    head = blob.read(0, sniffing.HEAD_SIZE)
-    starts = range(sniffing.HEAD_SIZE, blob.size, _READ_SIZE)
-    pieces = chain([head], (blob.read(start, start + _READ_SIZE) for start in starts))
-    return decompressed(pieces, codec, file.uri) if (codec := compression_of(head)) else pieces
+def make_splittable(
+    store: Store, file: SourceFile, options: ReadOptions, sampled: bool
+) -> SplittableFile:
+    """Open a file, first downloading and converting it if that is needed and not yet done.
+
+    If it is `sampled`, only some of its blocks may be read, so it is not downloaded without need.
+    """
+    return _Converter(store, file, options, sampled, may_convert=True).splittable()
 
 
-def content_of(blob: Blob, file: SourceFile) -> Content:
-    pieces: Callable[[], Iterator[bytes]] = partial(unpacked, blob, file)
-    head, is_compressed = _head(pieces()), bool(compression_of(blob.read(0, sniffing.HEAD_SIZE)))
-    if encoding := sniffing.wide_encoding(head):
-        wide = pieces
-        pieces = lambda: _as_utf8(wide(), encoding, file.uri)  # noqa: E731
-        head = _head(pieces())
-    form = sniffing.content_format(head, file.name, file.uri)
-    return Content(form, pieces, is_compressed or bool(encoding))
-
-
-def rewritten(content: Content, options: ReadOptions, origin: str) -> Iterator[bytes]:
-    """JSONL for every kind of text; a columnar file is only unwrapped."""
-    convert: dict[str, Callable[[], Iterator[bytes]]] = {
-        "json array": lambda: json_shape.as_lines(content.pieces(), True, origin),
-        "json objects": lambda: json_shape.as_lines(content.pieces(), False, origin),
-        "jsonl with CR": lambda: (piece.replace(b"\r", b"\n") for piece in content.pieces()),
-        "table": partial(tables.table_records, content.pieces, options, origin),
-        "text": partial(plain_text.text_records, content.pieces, options),
-    }
-    return convert.get(content.format, content.pieces)()
-
-
-def regroup(blob: Blob, form: str, options: ReadOptions, target: io.RawIOBase, origin: str) -> None:
-    """Copy the wanted columns of a Parquet or Arrow file into Parquet with small row groups."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    from cuvee.sources.readers import parquet
-
-    with parquet.translate_errors(origin):
-        if form == "parquet":
-            file = parquet.open_parquet(blob)
-            schema, size = file.schema_arrow, block_size(sum(parquet.group_sizes(file)))
-            present = present_columns(schema.names, options, origin)
-            slices = parquet.tables(file, range(file.num_row_groups), present, size)
-        else:
-            schema, batches = _arrow_batches(blob, origin)
-            present = present_columns(schema.names, options, origin)
-            slices = _slices((batch.select(present) for batch in batches), block_size(blob.size))
-        schema = pa.schema([schema.field(name) for name in present])
-        with pq.ParquetWriter(target, schema, compression="lz4", write_statistics=False) as writer:
-            for table in slices:
-                writer.write_table(table)
-
-
-def schema_names(blob: Blob, form: str, origin: str) -> list[str]:
-    """The columns of a Parquet or Arrow file."""
-    from cuvee.sources.readers import parquet
-
-    with parquet.translate_errors(origin):
-        if form == "parquet":
-            return list(parquet.open_parquet(blob).schema_arrow.names)
-        return list(_arrow_batches(blob, origin)[0].names)
-
-
-def _arrow_batches(blob: Blob, origin: str) -> tuple[Any, Iterable[Any]]:
-    import pyarrow as pa
-
-    if blob.read(0, sniffing.HEAD_SIZE).startswith(b"ARROW1"):
-        file = pa.ipc.open_file(BlobReader(blob))
-        return file.schema, map(file.get_batch, range(file.num_record_batches))
-    # A stream that is cut between two batches reads without complaint.
-    if blob.read(max(blob.size - len(_ARROW_END), 0), blob.size) != _ARROW_END:
-        raise damaged_file(origin, "its Arrow stream does not end")
-    stream = pa.ipc.open_stream(io.BufferedReader(BlobReader(blob), _READ_SIZE))
-    return stream.schema, stream
-
-
-def _slices(batches: Iterable[Any], size: int) -> Iterator[Any]:
-    import pyarrow as pa
-
-    for batch in batches:
-        batch.validate()
-        step = max(len(batch) * size // max(batch.nbytes, 1), 1)
-        for start in range(0, len(batch), step):
-            yield pa.Table.from_batches([batch.slice(start, step)])
-
-
-def _head(pieces: Iterator[bytes]) -> bytes:
-    head = b""
-    while len(head) < sniffing.HEAD_SIZE and (piece := next(pieces, None)) is not None:
-        head += piece
-    return head[: sniffing.HEAD_SIZE]
-
-
-def _as_utf8(pieces: Iterator[bytes], encoding: str, origin: str) -> Iterator[bytes]:
-    # Half a surrogate pair passes through, so that it costs its row and not the file.
-    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
+def is_splittable(store: Store, file: SourceFile, options: ReadOptions, sampled: bool) -> bool:
+    """Whether a file that is at hand can be read in parts with no more converting."""
     try:
-        for piece in pieces:
-            yield decoder.decode(piece).encode(errors="surrogatepass")
-        yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
-    except UnicodeDecodeError as error:
-        raise damaged_file(origin, f"its {encoding} has {error.reason}") from None
+        _Converter(store, file, options, sampled, may_convert=False).splittable()
+    except (_NotConvertedError, CuveeError):
+        # An error is for the job that works on the file to retry or report.
+        return False
+    return True
+
+
+def costs_whole(file: SourceFile) -> bool:
+    """Whether even a sample fetches all of a file. A small one is worth checking by hash."""
+    if needs_conversion(file.name) or file.size <= _SMALL_FILE:
+        return True
+    return not location_of(file).serves_ranges(file)
+
+
+class _NotConvertedError(Exception):
+    """The file has still to be converted."""
+
+
+class _Converter:
+    """Takes one file through the conversions that it needs."""
+
+    def __init__(
+        self, store: Store, file: SourceFile, options: ReadOptions, sampled: bool, may_convert: bool
+    ) -> None:
+        self._store = store
+        self._file = file
+        self._options = options
+        self._sampled = sampled
+        self._may_convert = may_convert
+        self._location = location_of(file)
+        self._is_ranged = sampled and not costs_whole(file)
+        if self._is_ranged:
+            self._original = self._location.open(store, file)
+        else:
+            self._original = self._location.open_whole(store, file)
+
+    def splittable(self) -> SplittableFile:
+        if self._options.field_paths and named_format(self._file.name) == "tar":
+            return self._from_tar()
+        content = content_of(self._original, self._file)
+        if content.is_columnar:
+            return self._from_columns(content)
+        if content.format == "jsonl" and not content.is_wrapped:
+            return SplittableFile(self._original, "jsonl", is_local=self._location.is_local)
+        return SplittableFile(self._plain(content), "jsonl", content.positions)
+
+    def _from_tar(self) -> SplittableFile:
+        """The tar, decompressed, and a line of JSONL for each of its samples."""
+
+        def decompress(whole: Blob, target: ChunkedWriter) -> None:
+            target.writelines(unpacked(whole, self._file))
+
+        def list_samples(whole: Blob, target: ChunkedWriter) -> None:
+            target.writelines(tars.sample_records(whole, self._file.uri))
+
+        archive = self._original
+        if has_compression(archive):
+            archive = self._converted("tar", archive, decompress)
+        samples = self._converted("adjacent-samples", archive, list_samples)
+        return SplittableFile(samples, "jsonl", positions="carried", archive=archive)
+
+    def _from_columns(self, content: Content) -> SplittableFile:
+        """Parquet as it is if its row groups will do, or else a copy with smaller ones."""
+        options, origin = self._options, self._file.uri
+
+        def regroup(whole: Blob, target: ChunkedWriter) -> None:
+            with parquet.translate_errors(origin):
+                if content.format == "parquet":
+                    opened = parquet.open_parquet(whole)
+                    size = block_size(sum(parquet.group_sizes(opened)))
+                    schema, tables = parquet.wanted_tables(opened, options, size, origin)
+                else:
+                    size = block_size(whole.size)
+                    schema, tables = arrow.wanted_tables(whole, options, size, origin)
+                parquet.write_groups(target, schema, tables)
+
+        blob = self._plain(content) if content.is_wrapped else self._original
+        if content.format == "parquet":
+            with parquet.translate_errors(origin):
+                if parquet.can_split_in_place(parquet.open_parquet(blob), self._sampled):
+                    return SplittableFile(blob, "parquet")
+        regrouped = self._converted(f"regrouped-{digest(options.columns)}", blob, regroup)
+        return SplittableFile(regrouped, "parquet", is_regrouped=True)
+
+    def _plain(self, content: Content) -> Blob:
+        """The file without compression, and as JSONL in UTF-8 if it is any kind of text."""
+
+        def write(whole: Blob, target: ChunkedWriter) -> None:
+            target.writelines(content_of(whole, self._file).converted(self._options))
+
+        # Only tables and plain text come out differently for different sources.
+        if content.format in ("table", "text"):
+            variant = digest(content.format, self._options)
+        else:
+            variant = digest()
+        return self._converted(f"plain-{variant}", self._original, write)
+
+    def _converted(
+        self, name: str, blob: Blob, convert: Callable[[Blob, ChunkedWriter], None]
+    ) -> Blob:
+        """What `convert` makes of `blob`, from the store if it has been made before."""
+        folder = f"{raw_folder(self._file)}/{name}-{ALGORITHM}"
+        if done := open_chunked(self._store, folder):
+            return done
+        if not self._may_convert:
+            raise _NotConvertedError
+        if blob is self._original and self._is_ranged:
+            # Converting reads all of it after all.
+            blob = self._location.open_whole(self._store, self._file)
+        writer = ChunkedWriter(self._store, folder)
+        convert(blob, writer)
+        return writer.commit()

@@ -16,14 +16,24 @@ from numpy.typing import NDArray
 
 from cuvee.core.shuffling import mixed, salt_of
 from cuvee.core.units import KIB, MIB
-from cuvee.sources.names import is_compressed, named_format
+from cuvee.sources.locations import location_of
+from cuvee.sources.names import is_compressed, named_format, needs_conversion
+from cuvee.sources.raw import raw_folder
+from cuvee.sources.readers.sniffing import HEAD_SIZE
 from cuvee.spec.listing import SourceFile
+from cuvee.spec.recipe import ALGORITHM
+from cuvee.store import Store
+from cuvee.store.sealed import cache_value, cached_value
 
 PART_SIZE = 64 * MIB
-_BLOCKS_WANTED, _SMALLEST_BLOCK, _LARGEST_BLOCK = 2048, 16 * KIB, 4 * MIB
+_BLOCKS_WANTED = 2048
+_SMALLEST_BLOCK = 16 * KIB
+_LARGEST_BLOCK = 4 * MIB
 
 
 class Part(Struct, frozen=True):
+    """The unit of work and of caching: `count` of a file's blocks, from block `first`."""
+
     file: SourceFile
     blocks: int
     """How many blocks the whole file has."""
@@ -33,6 +43,11 @@ class Part(Struct, frozen=True):
     """With a seed, `first` and `count` refer to the file's permuted blocks."""
 
     @property
+    def is_sampled(self) -> bool:
+        """Whether it belongs to a sample, which may never come to the rest of the file."""
+        return self.seed is not None
+
+    @property
     def size(self) -> int:
         """This part's share of the file's bytes."""
         stop = self.first + self.count
@@ -40,10 +55,12 @@ class Part(Struct, frozen=True):
 
     @property
     def label(self) -> str:
+        """What tells it from the file's other parts, in keys and names."""
         seed = "" if self.seed is None else f"-seed{self.seed}"
         return f"{self.first}-{self.first + self.count}of{self.blocks}{seed}"
 
     def block_numbers(self) -> list[int]:
+        """Its blocks' places in the file, in the order in which they are read."""
         if self.seed is None:
             return list(range(self.first, self.first + self.count))
         order = permutation(self.blocks, _salt(self.file, self.seed))
@@ -65,55 +82,111 @@ def content_size(file: SourceFile) -> int:
         return file.size + file.attached_size
     if is_compressed(file.name):
         return file.size * 4
-    return file.size * 2 if named_format(file.name) == "parquet" else file.size
+    if named_format(file.name) == "parquet":
+        return file.size * 2
+    return file.size
 
 
 def block_size(size: int) -> int:
+    """How large a sample's blocks are, in a file whose content has this size."""
     return min(max(size // _BLOCKS_WANTED, _SMALLEST_BLOCK), _LARGEST_BLOCK)
 
 
-def split_info_by_size(file: SourceFile, whole: bool) -> SplitInfo:
-    size = content_size(file)
-    return SplitInfo(max(-(-size // block_size(size)), 1), whole)
-
-
 def parts_in_input_order(files: list[SourceFile]) -> Iterator[Part]:
+    """The parts of a source that is read in full: each file from start to end."""
     for file in files:
-        blocks = max(-(-content_size(file) // PART_SIZE), 1)
-        yield from (Part(file, blocks, block, 1) for block in range(blocks))
+        blocks = _block_count(file, PART_SIZE)
+        for block in range(blocks):
+            yield Part(file, blocks, first=block, count=1)
+
+
+def split_info(store: Store, file: SourceFile) -> SplitInfo:
+    """How to sample a file. Only Parquet needs more than the listing: its footer, once."""
+    if is_compressed(file.name) or named_format(file.name) != "parquet":
+        may_be_array = file.name.lower().endswith(".json")
+        return split_info_by_size(file, whole=may_be_array or needs_conversion(file.name))
+    key = f"{raw_folder(file)}/row-groups-{ALGORITHM}.json"
+    groups = cached_value(store, key, int)
+    if groups is None:
+        groups = _usable_row_groups(store, file)
+        cache_value(store, key, groups)
+    if groups:
+        return SplitInfo(groups, whole=False)
+    return split_info_by_size(file, whole=True)
+
+
+def split_info_by_size(file: SourceFile, whole: bool) -> SplitInfo:
+    """How to sample a file that has no blocks of its own."""
+    return SplitInfo(_block_count(file, block_size(content_size(file))), whole)
+
+
+def _block_count(file: SourceFile, size: int) -> int:
+    """How many blocks of this size it takes to hold the file. An empty file has one."""
+    return max((content_size(file) + size - 1) // size, 1)
+
+
+def _usable_row_groups(store: Store, file: SourceFile) -> int:
+    """How many row groups a Parquet file has, or 0 if they will not do as a sample's blocks."""
+    from cuvee.sources.readers import parquet
+
+    blob = location_of(file).open(store, file)
+    if not blob.read(0, HEAD_SIZE).startswith(b"PAR1"):
+        return 0
+    with parquet.translate_errors(file.uri):
+        opened = parquet.open_parquet(blob)
+        return opened.num_row_groups if parquet.can_split_in_place(opened, sampled=True) else 0
 
 
 def parts_in_sampled_order(
     files: list[SourceFile], split_infos: list[SplitInfo], seed: int, files_at_once: int
 ) -> Iterator[Part]:
-    """Interleave the files by the fraction read, so that every prefix is an even sample."""
-    offsets = [_salt(file, seed) / 2**64 for file in files]
-    spans = [(0.0, 1.0)] * len(files)
-    # Touching every compressed file would download the whole dataset, so they take turns.
-    whole = sorted(
-        (i for i, split_info in enumerate(split_infos) if split_info.whole), key=offsets.__getitem__
-    )
-    total, before = max(sum(files[i].size for i in whole), 1), 0
-    for start in range(0, len(whole), files_at_once):
-        cohort = whole[start : start + files_at_once]
-        size = sum(files[i].size for i in cohort)
-        for i in cohort:
-            spans[i] = (before / total, size / total)
-        before += size
+    """The parts of a capped source, in an order of which every prefix is an even sample.
 
-    def placed(i: int) -> Iterator[tuple[float, int, Part]]:
-        file, blocks, (start, width) = files[i], split_infos[i].blocks, spans[i]
+    Each part is given a position from 0 to 1, by the fraction of its file that is read before it.
+    The files' parts are then merged by position.
+    """
+    draws = [_salt(file, seed) / 2**64 for file in files]
+    spans = _spans(files, split_infos, draws, files_at_once)
+
+    def positioned_parts(index: int) -> Iterator[tuple[float, int, Part]]:
+        """A file's parts, which double in size so that a small sample stays small."""
+        file = files[index]
+        blocks = split_infos[index].blocks
+        start, width = spans[index]
         # The salt's other half, so that rank in a cohort says nothing about the offset.
-        offset = offsets[i] * 2**26 % 1
-        most = max(PART_SIZE * blocks // max(content_size(file), 1), 1)
+        offset = draws[index] * 2**26 % 1
+        most_blocks = max(PART_SIZE * blocks // max(content_size(file), 1), 1)
         first, count = 0, 1
         while first < blocks:
-            count = min(count, most, blocks - first)
+            count = min(count, most_blocks, blocks - first)
             position = start + width * (first + offset * count) / blocks
-            yield position, i, Part(file, blocks, first, count, seed)
-            first, count = first + count, count * 2
+            yield position, index, Part(file, blocks, first, count, seed)
+            first += count
+            count *= 2
 
-    return (part for _, _, part in heapq.merge(*map(placed, range(len(files)))))
+    return (part for _, _, part in heapq.merge(*map(positioned_parts, range(len(files)))))
+
+
+def _spans(
+    files: list[SourceFile], split_infos: list[SplitInfo], draws: list[float], files_at_once: int
+) -> list[tuple[float, float]]:
+    """For each file, the start and the width of the positions that its parts are spread over.
+
+    Touching every compressed file would download the whole dataset. So the files that must be
+    fetched whole take turns, in cohorts of `files_at_once`, in the order of their draws.
+    """
+    spans = [(0.0, 1.0)] * len(files)
+    whole = [index for index, info in enumerate(split_infos) if info.whole]
+    whole.sort(key=lambda index: draws[index])
+    total = max(sum(files[index].size for index in whole), 1)
+    before = 0
+    for start in range(0, len(whole), files_at_once):
+        cohort = whole[start : start + files_at_once]
+        size = sum(files[index].size for index in cohort)
+        for index in cohort:
+            spans[index] = (before / total, size / total)
+        before += size
+    return spans
 
 
 @lru_cache(maxsize=16)
@@ -128,10 +201,11 @@ def permutation(blocks: int, salt: int) -> NDArray[np.intp]:
     cell = np.arange(2**depth, dtype=np.uint64)
     rank = np.zeros_like(cell)
     for level in range(depth):
-        node = cell >> (depth - level) | 1 << level
-        half = cell >> (depth - level - 1) & 1
-        rank |= (half ^ mixed(node ^ np.uint64(salt)) & 1) << level
-    first_cells = -(-np.arange(blocks) * 2**depth // blocks)
+        node = (cell >> (depth - level)) | (1 << level)
+        half = (cell >> (depth - level - 1)) & 1
+        coin = mixed(node ^ np.uint64(salt)) & 1
+        rank |= (half ^ coin) << level
+    first_cells = (np.arange(blocks) * 2**depth + blocks - 1) // blocks
     return np.argsort(np.minimum.reduceat(rank, first_cells))
 
 

@@ -6,18 +6,16 @@ from dataclasses import replace
 
 from cuvee.config.blend_file import BlendFile
 from cuvee.core.errors import SourceError
-from cuvee.core.hashing import digest
+from cuvee.sources.locations import Listing
 from cuvee.sources.locations.hub import client as hub_client
-from cuvee.sources.locations.hub.listing import lacks_hash, list_dataset, pin_dataset
+from cuvee.sources.locations.hub import listing as hub_listing
 from cuvee.sources.media.attachments import with_attachments
-from cuvee.sources.names import Listing
 from cuvee.sources.paths import list_paths
-from cuvee.spec.listing import ListedFile, SourceFile, listing_digest
+from cuvee.spec.listing import listing_digest
 from cuvee.spec.lock import SourcePin, StepPin
 from cuvee.spec.media import MediaKeys
 from cuvee.spec.place import Place
-from cuvee.store import Store, keys
-from cuvee.store.sealed import cache_value, cached_value
+from cuvee.store import Store
 
 
 def list_place(
@@ -25,46 +23,41 @@ def list_place(
     file: BlendFile,
     place: Place,
     pin: SourcePin | StepPin | None,
-    commit_of: Callable[[str, str | None], tuple[str, str, str]] = pin_dataset,
+    commit_of: Callable[[str, str | None], hub_listing.DatasetCommit] = hub_listing.pin_dataset,
 ) -> Listing:
-    """The files that `pin` stands for, or without one, the newest."""
+    """The files that `pin` stands for, or without one, the newest.
+
+    Only the Hub keeps old versions. Elsewhere these are the files that are there now, and the
+    caller compares them with the pin.
+    """
+    samples = _has_samples(place)
     if place.hf_dataset is None:
-        locations = [file.locate(path) for path in place.path]
-        listing = list_paths(locations, store.root, _has_samples(place), place.s3_settings)
-        return _with_media(store, place, listing)
-    if pin and pin.commit and hub_client.is_offline():
-        pinned = pin.listing if isinstance(pin, SourcePin) else pin.content
-        return _list_offline(store, place, place.hf_dataset, pin.commit, pinned)
-    repo, commit, stated = commit_of(place.hf_dataset, pin.commit if pin else place.revision)
-    listing = list_dataset(store, place, repo, commit, _has_samples(place))
-    cache_value(store, _card_key(place.hf_dataset, commit), (repo, stated))
-    return _with_media(store, place, replace(listing, license=stated))
+        paths = [file.locate(path) for path in place.path]
+        listing = list_paths(paths, store.root, samples, place.s3_settings)
+    elif pin and pin.commit and hub_client.is_offline():
+        pinned_digest = pin.listing if isinstance(pin, SourcePin) else pin.content
+        return _list_offline(store, place, pin.commit, pinned_digest)
+    else:
+        dataset = commit_of(place.hf_dataset, pin.commit if pin else place.revision)
+        listing = hub_listing.list_online(store, place, dataset, samples)
+    return _with_media(store, place, listing)
 
 
-def _list_offline(store: Store, place: Place, dataset: str, commit: str, pinned: str) -> Listing:
+def _list_offline(store: Store, place: Place, commit: str, pinned_digest: str) -> Listing:
     """From the store or the Hugging Face cache. The lock's digest shows that nothing is missing."""
-    repo, stated = cached_value(store, _card_key(dataset, commit), tuple[str, str]) or (dataset, "")
-    stored = store.load_if_sound(keys.listing(pinned), list[ListedFile])
-    listing = None
     with suppress(SourceError):
-        if stored and not any(map(lacks_hash, stored)):
-            root = f"hf://{repo}@{commit}"
-            files = [SourceFile(f.name, f.size, f.identity, uri=f"{root}/{f.name}") for f in stored]
-        else:
-            files = list_dataset(store, place, repo, commit, _has_samples(place)).files
-        listing = _with_media(store, place, Listing(files, commit=commit, license=stated))
-    if listing is None or listing_digest(listing.files) != pinned:
-        message = f"not all of dataset {dataset} at {commit} is cached, and HF_HUB_OFFLINE is set"
-        raise SourceError(message, hub_client.OFFLINE_HINT)
-    return listing
-
-
-def _card_key(dataset: str, commit: str) -> str:
-    """Where the store remembers a dataset's present name and its licence."""
-    return keys.lookup(digest("card", dataset, commit))
+        listing = hub_listing.list_offline(store, place, commit, pinned_digest, _has_samples(place))
+        listing = _with_media(store, place, listing)
+        if listing_digest(listing.files) == pinned_digest:
+            return listing
+    raise SourceError(
+        f"not all of dataset {place.hf_dataset} at {commit} is cached, and HF_HUB_OFFLINE is set",
+        hub_client.OFFLINE_HINT,
+    )
 
 
 def _has_samples(place: Place) -> bool:
+    """Whether it has a `sample_type`, and so may be tars or a folder of media."""
     return isinstance(place, MediaKeys) and place.shape is not None
 
 

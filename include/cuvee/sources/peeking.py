@@ -8,18 +8,22 @@ from itertools import islice
 
 from cuvee.core.errors import SourceError
 from cuvee.core.units import MIB
-from cuvee.sources import conversion, reading
+from cuvee.sources.conversion import make_splittable
 from cuvee.sources.cuts import content_size, parts_in_input_order
-from cuvee.sources.locations.blobs import open_blob
+from cuvee.sources.locations import location_of
+from cuvee.sources.media.loading import with_media
 from cuvee.sources.names import named_format
-from cuvee.sources.readers import jsonl, tables
+from cuvee.sources.readers import arrow, jsonl, parquet, tables
+from cuvee.sources.readers.content import Content, content_of
 from cuvee.sources.readers.options import ReadOptions
-from cuvee.sources.readers.rows import RowBatch
+from cuvee.sources.readers.rows import Blocks, RowBatch
+from cuvee.sources.reading import read_part
 from cuvee.spec.listing import SourceFile
 from cuvee.store import Store
 from cuvee.store.blobs import Blob
 
 _PEEK_SIZE = MIB
+_MOST_DECOMPRESSED = 64 * _PEEK_SIZE
 # Each of them is a request.
 _MOST_GROUPS = 16
 _ROWS_FOR_NAMES = 100
@@ -27,6 +31,8 @@ _ROWS_FOR_NAMES = 100
 
 @dataclass(frozen=True)
 class _InMemory:
+    """Bytes that are at hand, as a blob."""
+
     data: bytes
 
     @property
@@ -38,59 +44,80 @@ class _InMemory:
 
 
 def peek(store: Store, file: SourceFile, options: ReadOptions) -> Iterator[RowBatch]:
-    """Each batch's `share` says how much of the file it stands for."""
+    """A file's first rows. Each batch's `share` says how much of the file it stands for."""
     if options.field_paths and named_format(file.name) == "tar":
         # Its samples are known only once all of it has been listed.
-        batches = reading.read_part(store, next(parts_in_input_order([file])), options)
+        batches = read_part(store, next(parts_in_input_order([file])), options)
     else:
-        batches = reading.with_any_media(_first_rows(store, file, options), store, file, options)
-    return islice(batches, 1 if options.medium else None)
+        batches = with_media(_first_rows(store, file, options), store, file, options)
+    # One batch already holds megabytes of media.
+    return islice(batches, 1) if options.medium else batches
 
 
 def column_names(store: Store, file: SourceFile, options: ReadOptions) -> list[str]:
     """What a file's schema, header or first rows have, for suggesting a name. It may be empty."""
     if named_format(file.name) != "tar":
-        blob = open_blob(store, file)
-        content = conversion.content_of(blob, file)
+        blob = location_of(file).open(store, file)
+        content = content_of(blob, file)
         if content.format == "table":
-            return tables.header_names(content.pieces, options, file.uri)
+            return tables.header_names(content.stream, options, file.uri)
         if content.is_columnar and not content.is_wrapped:
-            return conversion.schema_names(blob, content.format, file.uri)
+            return _schema_names(blob, content)
+    batch = next(peek(store, file, options), None)
+    if batch is None:
+        return []
     names: dict[str, None] = {}
-    for batch in islice(peek(store, file, options), 1):
-        for row in range(min(len(batch), _ROWS_FOR_NAMES)):
-            with suppress(ValueError, TypeError, RecursionError):
-                names |= dict.fromkeys(dict(json.loads(batch.raw(row))))
+    for row in range(min(len(batch), _ROWS_FOR_NAMES)):
+        with suppress(ValueError, TypeError, RecursionError):
+            names |= dict.fromkeys(dict(json.loads(batch.raw(row))))
     return list(names)
 
 
+def _schema_names(blob: Blob, content: Content) -> list[str]:
+    with parquet.translate_errors(content.origin):
+        if content.format == "parquet":
+            schema = parquet.open_parquet(blob).schema_arrow
+        else:
+            schema, _ = arrow.open_arrow(blob, content.origin)
+    return list(schema.names)
+
+
 def _first_rows(store: Store, file: SourceFile, options: ReadOptions) -> Iterator[RowBatch]:
-    blob, share = open_blob(store, file), 1.0
-    content = conversion.content_of(blob, file)
+    blob = location_of(file).open(store, file)
+    content = content_of(blob, file)
     if content.is_columnar:
         if content.is_wrapped or content.format != "parquet":
             # These cannot be read from their start alone.
-            blob = reading.make_splittable(store, file, options, sampled=False).blob
-        covered = 0.0
-        for batch in islice(reading.parquet_batches(blob, file, options), _MOST_GROUPS):
-            yield batch
-            if (covered := covered + batch.share * content_size(file)) >= _PEEK_SIZE:
-                break
+            blob = make_splittable(store, file, options, sampled=False).blob
+        yield from _first_groups(blob, file, options)
         return
+    share = 1.0
     if content.is_wrapped or content.format != "jsonl":
-        blob, share = _rewritten_start(blob, file, options)
+        blob, share = _converted_start(blob, file, options)
     for chunk in jsonl.line_chunks(blob, 0, min(_PEEK_SIZE, blob.size), options.longest):
-        batch = jsonl.parse_chunk(chunk, options, blob.size, content.places)
+        batch = jsonl.parse_chunk(chunk, options, blob.size, content.positions)
         yield replace(batch, share=batch.share * share)
 
 
-def _rewritten_start(blob: Blob, file: SourceFile, options: ReadOptions) -> tuple[Blob, float]:
-    start, data = _InMemory(blob.read(0, _PEEK_SIZE)), bytearray()
+def _first_groups(blob: Blob, file: SourceFile, options: ReadOptions) -> Iterator[RowBatch]:
+    whole_file = Blocks(numbers=[0], total=1)
+    covered = 0.0
+    for batch in islice(parquet.read_blocks(blob, whole_file, options, file.uri), _MOST_GROUPS):
+        yield batch
+        covered += batch.share * content_size(file)
+        if covered >= _PEEK_SIZE:
+            return
+
+
+def _converted_start(blob: Blob, file: SourceFile, options: ReadOptions) -> tuple[Blob, float]:
+    """The start of a file as JSONL, and the share of the file that it was made from."""
+    start = _InMemory(blob.read(0, _PEEK_SIZE))
     is_all = start.size == blob.size
+    data = bytearray()
     try:
-        for piece in conversion.rewritten(conversion.content_of(start, file), options, file.uri):
-            data += piece
-            if len(data) > 64 * _PEEK_SIZE:
+        for chunk in content_of(start, file).converted(options):
+            data += chunk
+            if len(data) > _MOST_DECOMPRESSED:
                 is_all = False
                 break
     except SourceError:

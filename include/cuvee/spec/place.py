@@ -1,4 +1,4 @@
-"""Where a source or an evaluation set lies."""
+"""Where a source or an evaluation set lies, and the table of the kinds of location."""
 
 import re
 from pathlib import PurePosixPath
@@ -6,10 +6,27 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from cuvee.core.kinds import Kinds
 from cuvee.spec.fields import DataLocation, HubId, Name, Section, Text, as_list, slug
 from cuvee.spec.listing import S3Settings
 
 LOCATION_KEYS = {"hf_dataset", "revision", "config", "split", "files", "path"}
+
+# Each kind of `cuvee.sources.locations.Location`, by the scheme of its addresses.
+LOCATIONS = Kinds(
+    group="cuvee.locations",
+    built_in={
+        "file": "cuvee.sources.locations.disk:Disk",
+        "s3": "cuvee.sources.locations.s3:S3",
+        "hf": "cuvee.sources.locations.hub.location:Hub",
+    },
+)
+
+
+def scheme_of(uri: str) -> str:
+    """The name of an address's kind in `LOCATIONS`. A plain path has that of the disk."""
+    scheme, separator, _ = uri.partition("://")
+    return scheme if separator else "file"
 
 
 def _endpoint(url: str) -> str:
@@ -59,7 +76,7 @@ class Place(Section):
                 raise ValueError(f"has `{key}`, which goes with `hf_dataset`, not `path`")
         if self.files and (self.config or self.split):
             raise ValueError("picks its data by `files` or by `config` and `split`, not both")
-        if self.s3 and not any(path.startswith("s3://") for path in self.path):
+        if self.s3 and not any(scheme_of(path) == "s3" for path in self.path):
             raise ValueError("has `s3`, which needs a `path` that starts with `s3://`")
         return self
 

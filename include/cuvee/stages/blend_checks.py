@@ -7,6 +7,7 @@ from cuvee.core.errors import BlendError, abbreviate, suggest
 from cuvee.quality.metrics import COLUMNS
 from cuvee.quality.rules import rules_for
 from cuvee.quality.suite import configured
+from cuvee.sources.locations import location_at
 from cuvee.spec.blend import Blend, Source
 from cuvee.spec.place import name_from_location
 
@@ -62,7 +63,8 @@ def require_visible(file: BlendFile, store: str, shared_folders: list[str]) -> N
         for path in source.path
     ]
     for subject, location, advice in places:
-        if "://" not in location and not any(map(Path(location).is_relative_to, shared_folders)):
+        is_shared = any(map(Path(location).is_relative_to, shared_folders))
+        if location_at(location).is_local and not is_shared:
             raise BlendError(
                 f"{subject} is at {location}, a local path that other workers cannot see",
                 f"{advice}; or, if all workers mount that folder, list it in CUVEE_SHARED_FOLDERS",

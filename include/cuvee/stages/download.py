@@ -1,4 +1,4 @@
-"""download: copy a batch's Hub bytes into the store, and restage what cannot be cut."""
+"""The download stage: copies remote files into the store, and converts what cannot be cut."""
 
 from collections import defaultdict
 from functools import partial
@@ -7,13 +7,12 @@ from msgspec import Struct
 
 from cuvee.core.errors import source_context
 from cuvee.core.jobs import Job, ProgressCallback
-from cuvee.sources import reading
+from cuvee.sources.conversion import costs_whole, is_splittable, make_splittable
 from cuvee.sources.cuts import Part
-from cuvee.sources.locations.hub import download as hub_download
-from cuvee.sources.locations.hub.download import downloaded, on_hub
-from cuvee.sources.names import needs_rewriting
+from cuvee.sources.locations import location_of
+from cuvee.sources.names import needs_conversion
 from cuvee.sources.readers.options import read_options
-from cuvee.sources.reading import is_splittable
+from cuvee.sources.reading import fetch_ranges
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.requests import TaskRef
 from cuvee.store.runs import Run, open_run
@@ -21,11 +20,19 @@ from cuvee.store.sealed import retry_on_corruption
 
 
 class Download(Struct, frozen=True):
+    """One file, and those of its parts that this run has to read."""
+
     file: SourceFile
     parts: list[Part]
 
+    @property
+    def is_sampled(self) -> bool:
+        """Whether the parts are a sample of the file."""
+        return self.parts[0].is_sampled
+
 
 def download(task_ref: TaskRef) -> list[Job]:
+    """A job for each file that the plan stage gave to this batch."""
     run = open_run(task_ref)
     return [
         Job(
@@ -38,6 +45,7 @@ def download(task_ref: TaskRef) -> list[Job]:
 
 
 def fetches_for(parts: list[Part]) -> list[Download]:
+    """Group parts by their file, so that each file is fetched and converted once."""
     by_file: defaultdict[SourceFile, list[Part]] = defaultdict(list)
     for part in parts:
         by_file[part.file].append(part)
@@ -45,46 +53,53 @@ def fetches_for(parts: list[Part]) -> list[Download]:
 
 
 def has_work(run: Run, source: int, fetch: Download) -> bool:
-    """Whether a file must be copied from the Hub, or converted once for all of its parts."""
-    if on_hub(fetch.file):
-        if not downloaded(run.store, fetch.file):
+    """Whether a file must be copied into the store, or converted once for all of its parts."""
+    location = location_of(fetch.file)
+    if location.is_copied:
+        if not location.has_copy(run.store, fetch.file):
             return True
-    elif len(fetch.parts) == 1 and not needs_rewriting(fetch.file.name):
+    elif len(fetch.parts) == 1 and not needs_conversion(fetch.file.name):
         # Not worth a request to find out: if it is needed after all, `process` does it.
         return False
-    options, sampled = read_options(run.recipe(source)), fetch.parts[0].seed is not None
-    return not is_splittable(run.store, fetch.file, options, sampled)
+    options = read_options(run.recipe(source))
+    return not is_splittable(run.store, fetch.file, options, fetch.is_sampled)
 
 
 def bytes_to_fetch(run: Run, fetch: Download) -> int:
-    is_here = (
-        downloaded(run.store, fetch.file) if on_hub(fetch.file) else "://" not in fetch.file.uri
-    )
-    return 0 if is_here else fetch_size(fetch)
+    """How much of a file has still to cross the network, in this stage or when it is read."""
+    location = location_of(fetch.file)
+    if location.is_local or location.has_copy(run.store, fetch.file):
+        return 0
+    return fetch_size(fetch)
 
 
 def fetch_size(fetch: Download) -> int:
-    return fetch.file.size if _wants_whole(fetch) else sum(part.size for part in fetch.parts)
+    """How much of a file it takes to read the parts."""
+    if _wants_whole(fetch):
+        return fetch.file.size
+    return sum(part.size for part in fetch.parts)
 
 
 def _wants_whole(fetch: Download) -> bool:
-    """For most of a file, one checked stream beats a thousand ranges."""
+    """Whether to fetch all of a file. For most of one, a checked stream beats a thousand ranges."""
     wanted = sum(part.size for part in fetch.parts)
-    sampled = fetch.parts[0].seed is not None
-    return not sampled or reading.costs_whole(fetch.file) or 2 * wanted > fetch.file.size
+    return not fetch.is_sampled or costs_whole(fetch.file) or 2 * wanted > fetch.file.size
 
 
 def _fetch(task_ref: TaskRef, fetch: Download, advance: ProgressCallback) -> None:
     run = open_run(task_ref)
-    options, on_hub = read_options(run.recipe(task_ref.source)), hub_download.on_hub(fetch.file)
+    options = read_options(run.recipe(task_ref.source))
+    location = location_of(fetch.file)
+    wants_whole = _wants_whole(fetch)
 
     def fetch_all() -> None:
-        if on_hub and _wants_whole(fetch):
-            hub_download.download(run.store, fetch.file, advance)
-        reading.make_splittable(run.store, fetch.file, options, fetch.parts[0].seed is not None)
-        for part in fetch.parts if on_hub and not _wants_whole(fetch) else ():
-            reading.fetch_ranges(run.store, part, options)
-            advance(part.size)
+        if location.is_copied and wants_whole:
+            location.open_whole(run.store, fetch.file, advance)
+        make_splittable(run.store, fetch.file, options, fetch.is_sampled)
+        if location.is_copied and not wants_whole:
+            for part in fetch.parts:
+                fetch_ranges(run.store, part, options)
+                advance(part.size)
 
     with source_context(run.blend.sources[task_ref.source].name, fetch.file.name):
         retry_on_corruption(fetch_all)

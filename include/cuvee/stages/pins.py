@@ -12,8 +12,9 @@ from cuvee.config.lock_file import lock_command, read_lock
 from cuvee.core.errors import BlendError, SourceError, TokenizerError, abbreviate, source_context
 from cuvee.curation.pinning import pin_steps, steps_not_covered
 from cuvee.sources.listing import list_place
+from cuvee.sources.locations import Listing
 from cuvee.sources.locations.hub.listing import pin_dataset
-from cuvee.sources.names import Listing, splits_among
+from cuvee.sources.names import splits_among
 from cuvee.spec.blend import Source
 from cuvee.spec.listing import ListedFile, SourceFile, compare_listings, listed, listing_digest
 from cuvee.spec.lock import FORMAT, Lock, SourcePin, TokenizerPin

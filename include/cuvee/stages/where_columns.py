@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from cuvee.core.errors import SourceError, nearest, source_context, suggest
 from cuvee.core.units import MIB, counted
-from cuvee.sources.cuts import content_size, parts_in_sampled_order
+from cuvee.sources.cuts import content_size, parts_in_sampled_order, split_info
 from cuvee.sources.peeking import column_names, peek
 from cuvee.sources.readers.options import read_options
 from cuvee.sources.readers.rows import RowBatch
-from cuvee.sources.reading import read_part, split_info
+from cuvee.sources.reading import read_part
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import Recipe
 from cuvee.store.runs import Run

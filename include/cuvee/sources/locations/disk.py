@@ -1,42 +1,99 @@
-"""Finds, hashes and reads local files."""
+"""Local files, which are identified by hashing them and are read in place."""
 
 import glob
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from blake3 import blake3
 
 from cuvee.core.errors import SourceError, require_utf8
+from cuvee.core.threads import map_hiding_waits
 from cuvee.core.units import MIB
+from cuvee.sources.locations.base import OUTSIDE, Entry, Location
+from cuvee.sources.names import is_medium
+from cuvee.sources.patterns import split_pattern
 from cuvee.spec.listing import SourceFile
+from cuvee.store import Store
+from cuvee.store.blobs import Blob
 from cuvee.store.local import file_stamp
 
 
-def find(root: str, pattern: str) -> Iterator[str]:
-    """The files at or below whatever `pattern` matches in `root`; with none, `root` itself."""
-    names = glob.glob(pattern, root_dir=root, recursive=True) if pattern else None
-    for path in [root] if names is None else [os.path.join(root, name) for name in names]:
-        yield from _files_below(path.rstrip("/") or "/", ())
+class Disk(Location):
+    """The file system. Its addresses are absolute paths, with no scheme."""
+
+    is_local = True
+
+    def list_files(self, prefix: str) -> Iterator[Entry]:
+        """Follows links, and passes over hidden files and folders."""
+        return map(Entry, _files_below(prefix.rstrip("/") or "/", ancestors=()))
+
+    def identify(self, entry: Entry, name: str) -> SourceFile:
+        """Reads all of the file, because its times prove nothing."""
+        return hashed(entry.uri, name)
+
+    def open(self, store: Store, file: SourceFile) -> Blob:
+        return LocalFile(file)
+
+    def find(self, path: str) -> tuple[str, list[Entry]]:
+        """As much of the path as exists is taken literally: a folder's name may hold brackets."""
+        root = path
+        while not os.path.exists(root):
+            root = os.path.dirname(root)
+        missing_folder, wildcards = split_pattern(path.removeprefix(root).lstrip("/"))
+        if missing_folder:
+            hint = "check the spelling; relative paths start at the blend file"
+            raise SourceError(f"{path} does not exist", hint)
+        matches = [root]
+        if wildcards:
+            names = glob.glob(wildcards, root_dir=root, recursive=True)
+            matches = [os.path.join(root, name) for name in names]
+        return root.rstrip("/"), [entry for match in matches for entry in self.list_files(match)]
+
+    def media_beside(self, store: Store, table: SourceFile) -> list[SourceFile]:
+        """A link that leads out of the table's folder is listed as `OUTSIDE`, and never read."""
+        folder = os.path.dirname(table.uri)
+        # In the Hub's cache, the table and the media are all links into one other folder.
+        homes = (f"{os.path.realpath(folder)}/", f"{os.path.dirname(os.path.realpath(table.uri))}/")
+        real_folder = cache(os.path.realpath)
+
+        def identify(path: str) -> SourceFile | None:
+            if not os.path.isfile(path):
+                return None
+            if os.path.islink(path):
+                real = os.path.realpath(path)
+            else:
+                real = f"{real_folder(os.path.dirname(path))}/"
+            name = path.removeprefix(f"{folder}/")
+            if not real.startswith(homes):
+                return SourceFile(name, size=0, identity=OUTSIDE, uri="")
+            return hashed(path, name)
+
+        paths = sorted(entry.uri for entry in self.list_files(folder) if is_medium(entry.uri))
+        return [file for file in map_hiding_waits(identify, paths) if file is not None]
 
 
 def _files_below(path: str, ancestors: tuple[str, ...]) -> Iterator[str]:
     if not os.path.isdir(path):
         yield path
+        return
+    real = os.path.realpath(path)
     # A link to an enclosing folder would never end.
-    elif (real := os.path.realpath(path)) not in ancestors:
-        with _translate_errors(path):
-            entries = [entry for entry in os.scandir(path) if not entry.name.startswith(".")]
-        for entry in entries:
-            if entry.is_file(follow_symlinks=False):
-                yield entry.path
-            else:
-                yield from _files_below(entry.path, (*ancestors, real))
+    if real in ancestors:
+        return
+    with _translate_errors(path):
+        entries = [entry for entry in os.scandir(path) if not entry.name.startswith(".")]
+    for entry in entries:
+        if entry.is_file(follow_symlinks=False):
+            yield entry.path
+        else:
+            yield from _files_below(entry.path, (*ancestors, real))
 
 
 def hashed(path: str, name: str) -> SourceFile:
+    """Identify a local file by the hash of its content."""
     require_utf8(path, SourceError)
     with _translate_errors(path):
         if not stat.S_ISREG(os.stat(path).st_mode):
@@ -56,7 +113,8 @@ class LocalFile:
 
     def __init__(self, file: SourceFile) -> None:
         self.size = file.size
-        self._file, self._stamp = file, file.stamp
+        self._file = file
+        self._stamp = file.stamp
 
     def read(self, start: int, end: int) -> bytes:
         path = self._file.uri
@@ -76,7 +134,7 @@ class LocalFile:
 
 @lru_cache(maxsize=64)
 def _hashed_once(path: str, name: str, stamp: str) -> SourceFile:
-    """Or each part of a large file would hash all of it."""
+    """Remembered for each stamp, or each part of a large file would hash all of it."""
     return hashed(path, name)
 
 

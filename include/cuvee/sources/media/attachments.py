@@ -4,15 +4,14 @@ import posixpath
 import re
 import unicodedata
 from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from cuvee.core.errors import StoreError
 from cuvee.core.hashing import digest
-from cuvee.sources import paths
-from cuvee.sources.locations.blobs import open_blob
-from cuvee.sources.locations.hub import listing as hub_listing
-from cuvee.sources.locations.hub.download import download, on_hub
+from cuvee.sources.locations import location_of
+from cuvee.sources.locations.base import OUTSIDE
 from cuvee.sources.names import is_metadata, named_format
 from cuvee.spec.listing import SourceFile, listing_digest
 from cuvee.spec.reasons import Dropped, RowError
@@ -24,28 +23,41 @@ _ABSOLUTE = re.compile(r"/|~/|[A-Za-z][\w+.-]*:/")
 
 
 def with_attachments(store: Store, files: list[SourceFile]) -> list[SourceFile]:
-    by_folder: dict[str, SourceFile] = {}
-
-    def attached(file: SourceFile) -> SourceFile:
-        if named_format(file.name) not in ("jsonl", "table") and not is_metadata(file.name):
-            return file
-        if (folder := posixpath.dirname(file.uri)) not in by_folder:
-            if on_hub(file):
-                media = hub_listing.media_beside(store, file.uri)
-            else:
-                media = paths.media_beside(file)
-            key, size = f"{keys.RAW}/{digest(media)}/media.json", sum(one.size for one in media)
-            cache_value(store, key, media)
-            by_folder[folder] = replace(
-                file, attached=listing_digest(media), attached_size=size, attached_at=key
+    """Make the media beside each table a part of its identity, so that a lock covers them too."""
+    by_folder: dict[str, _MediaFolder] = {}
+    result = []
+    for file in files:
+        if named_format(file.name) in ("jsonl", "table") or is_metadata(file.name):
+            folder = posixpath.dirname(file.uri)
+            if folder not in by_folder:
+                by_folder[folder] = _list_media(store, file)
+            media = by_folder[folder]
+            file = replace(
+                file, attached=media.digest, attached_size=media.size, attached_at=media.key
             )
-        own = {"name": file.name, "size": file.size, "identity": file.identity}
-        return replace(by_folder[folder], uri=file.uri, stamp=file.stamp, **own)
+        result.append(file)
+    return result
 
-    return list(map(attached, files))
+
+class _MediaFolder(NamedTuple):
+    """The media of one folder, in sum."""
+
+    digest: str
+    size: int
+    key: str
+    """Where the store keeps their list."""
+
+
+def _list_media(store: Store, table: SourceFile) -> _MediaFolder:
+    """List the media beside a table, and leave the list in the store for the workers."""
+    media = location_of(table).media_beside(store, table)
+    key = f"{keys.RAW}/{digest(media)}/media.json"
+    cache_value(store, key, media)
+    return _MediaFolder(listing_digest(media), sum(file.size for file in media), key)
 
 
 def find_attachment(store: Store, table: SourceFile, name: str) -> SourceFile:
+    """The pinned file that a row names. Any other name is an error of that row."""
     path = posixpath.normpath(name.replace("\\", "/"))
     if _ABSOLUTE.match(path) or path.partition("/")[0] == "..":
         raise RowError(Dropped.OUTSIDE_SOURCE, name)
@@ -53,17 +65,19 @@ def find_attachment(store: Store, table: SourceFile, name: str) -> SourceFile:
     file = known.get(_composed(path)) or known.get(_composed(name))
     if file is None:
         raise RowError(Dropped.MISSING_FILE, name)
-    if file.identity == paths.OUTSIDE:
+    if file.identity == OUTSIDE:
         raise RowError(Dropped.OUTSIDE_SOURCE, f"{name} is a link to another folder")
     return file
 
 
 def read_attachment(store: Store, file: SourceFile) -> bytes:
-    return (download(store, file) if on_hub(file) else open_blob(store, file)).read(0, file.size)
+    """All the bytes of a file that `find_attachment` gave."""
+    return location_of(file).open_whole(store, file).read(0, file.size)
 
 
 @lru_cache(maxsize=1)
 def _attachments(store: str, key: str) -> dict[str, SourceFile]:
+    """The list that `_list_media` left, by name."""
     files = cached_value(open_store(store), key, list[SourceFile])
     if files is None:
         raise StoreError(f"{store}/{key} is damaged or gone", "a new run makes it again")

@@ -22,9 +22,27 @@ _Values = dict[str, Any]
 
 
 def with_media(
+    batches: Iterator[RowBatch],
+    store: Store,
+    file: SourceFile,
+    options: ReadOptions,
+    archive: Blob | None = None,
+) -> Iterator[RowBatch]:
+    """Load what the rows of a source of samples point to. Other sources' rows pass unchanged.
+
+    The new batches' columns are the options' field paths, and `MEDIUM`, which holds bytes.
+    """
+    for batch in batches:
+        if options.field_paths:
+            yield from _loaded(batch, store, file, archive, options)
+        else:
+            yield batch
+
+
+def _loaded(
     batch: RowBatch, store: Store, file: SourceFile, archive: Blob | None, options: ReadOptions
 ) -> Iterator[RowBatch]:
-    """The batches' columns are the options' accessors, and `MEDIUM`, which holds bytes."""
+    """One batch, in slices that each hold a few megabytes of media."""
     column = cache(batch.column)
 
     def load(row: int) -> _Values | RowError:
@@ -34,35 +52,39 @@ def with_media(
                 return value
             return _member(archive, value, name, options)
 
+        if row in batch.errors:
+            return batch.errors[row]
         try:
-            values = (
-                {} if row in batch.errors else {a: value_of(a, cell) for a in options.field_paths}
-            )
-            if options.medium and values:
+            values = {path: value_of(path, cell) for path in options.field_paths}
+            if options.medium:
                 values[MEDIUM] = _medium(values[options.medium], store, file, options)
         except RowError as error:
             return error.with_traceback(None)
+        # Reading a column may have shown the row to be bad.
         return batch.errors.get(row, values)
 
     held: list[_Values | RowError] = []
     start = size = 0
-    for found in map_hiding_waits(load, range(len(batch))):
-        held.append(found)
-        size += 0 if isinstance(found, RowError) else len(found.get(MEDIUM, b""))
+    for loaded in map_hiding_waits(load, range(len(batch))):
+        held.append(loaded)
+        if not isinstance(loaded, RowError):
+            size += len(loaded.get(MEDIUM, b""))
         if size >= 2 * BATCH_SIZE and start + len(held) < len(batch):
             yield _slice(batch, start, held)
-            start, held, size = start + len(held), [], 0
+            start += len(held)
+            held, size = [], 0
     yield _slice(batch, start, held)
 
 
 def _member(archive: Blob, place: list[int], name: str, options: ReadOptions) -> Any:
+    """A tar member's content: parsed if it is JSON, bytes if it is the medium, or else text."""
     start, size = place
     _require_size(size, options)
     data = archive.read(start, start + size)
-    if name in options.binary and name.rpartition(".")[2] != "json":
-        return data
     try:
-        return json.loads(data) if name.rpartition(".")[2] == "json" else data.decode("utf-8-sig")
+        if name.rpartition(".")[2] == "json":
+            return json.loads(data)
+        return data if name in options.binary else data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise RowError(Dropped.INVALID_UNICODE, f"in the member `{name}`") from None
     except (ValueError, RecursionError):
@@ -70,6 +92,7 @@ def _member(archive: Blob, place: list[int], name: str, options: ReadOptions) ->
 
 
 def _medium(value: Any, store: Store, table: SourceFile, options: ReadOptions) -> bytes:
+    """The bytes of a row's medium. The row holds them, or the name of a file beside its table."""
     if isinstance(value, dict):
         # As the Hub stores it.
         value = value["bytes"] if value.get("bytes") is not None else value.get("path")
@@ -90,6 +113,7 @@ def _require_size(size: int, options: ReadOptions) -> None:
 
 
 def _slice(batch: RowBatch, start: int, rows: list[_Values | RowError]) -> RowBatch:
+    """The batch's rows from `start`, with the values that were loaded for them."""
     stop = start + len(rows)
     return RowBatch(
         offsets=batch.offsets[start:stop],

@@ -5,17 +5,19 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from cuvee.core.threads import read_ahead
 from cuvee.core.units import KIB
 from cuvee.sources.readers.json_shape import DEEPEST, too_deep_lines
 from cuvee.sources.readers.options import ReadOptions
-from cuvee.sources.readers.rows import BATCH_SIZE, RowBatch
+from cuvee.sources.readers.rows import BATCH_SIZE, Blocks, RowBatch
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.store.blobs import Blob
 
@@ -23,126 +25,198 @@ from cuvee.store.blobs import Blob
 _FIRST_OVERRUN = 2 * KIB
 _PADDING = re.compile("[ \t\r\0\x1a\x1e\ufeff]*")
 _DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-# Columns that rewritten CSV and text carry along.
+_TOO_DEEP = RowError(Dropped.NESTED_TOO_DEEPLY, f"more than {DEEPEST} levels")
+_TOO_LARGE = RowError(Dropped.RECORD_TOO_LARGE, "longer than `max_record_size`")
+_lenient = json.JSONDecoder(strict=False)
+
+# Columns that rows converted from CSV, text and tars carry along.
 OFFSET, LINE, ERROR = "cuvee:offset", "cuvee:line", "cuvee:error"
 _CARRIED = re.compile(r'"cuvee:error": ?"\w+",?|, ?"cuvee:(offset|line)": ?\d+')
-_lenient = json.JSONDecoder(strict=False)
+
+# How a row knows where it was in its original file:
+# - `lines`: by its own offset and line.
+# - `offsets`: by its own offset alone, because the lines of a converted JSON array mean nothing.
+# - `carried`: by its `OFFSET` and `LINE` columns.
+Positions = Literal["lines", "offsets", "carried"]
 
 # Where a run of whole lines starts, and its bytes. None stands for one line that is too long.
 LineChunk = tuple[int, bytes | None]
+
+
+def carried_record(offset: int, line: int, values: dict[str, Any]) -> bytes:
+    """A line of JSONL for a row of another format, with the row's position in that file."""
+    record = {**values, OFFSET: offset, LINE: line}
+    try:
+        return msgspec.json.encode(record) + b"\n"
+    except UnicodeEncodeError:
+        # Bytes that were not UTF-8 travel as escapes, and the row is dropped for them later.
+        return json.dumps(record).encode() + b"\n"
+
+
+def read_blocks(
+    blob: Blob, blocks: Blocks, options: ReadOptions, positions: Positions, is_local: bool
+) -> Iterator[RowBatch]:
+    """The rows of some blocks. A row belongs to the block in which its line starts."""
+    if positions == "carried":
+        # Converted rows were measured at their source, and have since grown by JSON's escapes.
+        options = replace(options, longest=6 * options.longest + KIB)
+    for chunk in block_chunks(blob, blocks, options.longest, is_local):
+        yield parse_chunk(chunk, options, blob.size, positions)
+
+
+def block_chunks(blob: Blob, blocks: Blocks, longest: int, is_local: bool) -> Iterator[LineChunk]:
+    """The lines of some blocks, unparsed. Over a network, several blocks are fetched at once."""
+
+    def chunks_in(span: range) -> Iterator[LineChunk]:
+        if span:
+            yield from line_chunks(blob, span.start, span.stop, longest)
+
+    spans = blocks.spans(blob.size)
+    if is_local or len(spans) == 1:
+        return chain.from_iterable(map(chunks_in, spans))
+    return chain.from_iterable(read_ahead(lambda span: list(chunks_in(span)), spans))
 
 
 def line_chunks(blob: Blob, start: int, end: int, longest: int) -> Iterator[LineChunk]:
     """The lines that start in `[start, end)`, in runs without their last newline."""
     # A line starts here only if the byte before is a newline.
     position = max(start - 1, 0)
-    line_start = None if start else 0
+    # Where the line being read began. None while that line belongs to an earlier block.
+    line_start = 0 if start == 0 else None
     held: list[bytes] = []
     overrun = _FIRST_OVERRUN
-    while position < blob.size and (position if line_start is None else line_start) < end:
+    while position < blob.size:
+        if (position if line_start is None else line_start) >= end:
+            return
         if position < end:
             stop = min(position + BATCH_SIZE, end + overrun)
         else:
-            stop, overrun = position + overrun, min(overrun * 2, BATCH_SIZE)
+            stop = position + overrun
+            overrun = min(overrun * 2, BATCH_SIZE)
         data = blob.read(position, stop)
         if line_start is None or position - line_start > longest:
             # Pass over the tail of an earlier block's line, or of one too long to hold.
             held = []
-            skip = data.find(b"\n") + 1
-            if skip and line_start is not None:
-                yield line_start, None
-            if not skip:
+            tail = data.find(b"\n") + 1
+            if not tail:
                 position += len(data)
                 continue
-            line_start = position = position + skip
-            data = data[skip:]
+            if line_start is not None:
+                yield line_start, None
+            position += tail
+            line_start = position
+            data = data[tail:]
             if line_start >= end:
                 return
+        # Cut after the block's last line if that ends here, or else after the last whole line.
         cut = data.find(b"\n", max(end - 1 - position, 0))
-        cut = data.rfind(b"\n") if cut < 0 else cut
+        if cut < 0:
+            cut = data.rfind(b"\n")
         if cut >= 0:
             yield line_start, b"".join([*held, memoryview(data)[:cut]])
-            line_start, held = position + cut + 1, []
+            line_start = position + cut + 1
+            held = []
         held.append(data[cut + 1 :])
         position += len(data)
+    # The file's last line need not end in a newline.
     if line_start is not None and line_start < min(end, blob.size):
-        yield line_start, None if position - line_start > longest else b"".join(held)
+        is_too_long = position - line_start > longest
+        yield line_start, None if is_too_long else b"".join(held)
 
 
 def parse_chunk(
-    chunk: LineChunk, options: ReadOptions, file_size: int, places: str = "lines"
+    chunk: LineChunk, options: ReadOptions, file_size: int, positions: Positions = "lines"
 ) -> RowBatch:
-    """`places` is `lines`, `offsets` if lines mean nothing, or `carried` if rows name their own."""
+    """Parse a run of lines: all at once if each is one good record, or else line by line."""
     start, data = chunk
-    columns = (*options.columns, OFFSET, LINE, ERROR) if places == "carried" else options.columns
-    lines = [b""] if data is None else data.split(b"\n")
+    columns = options.columns
+    if positions == "carried":
+        columns += (OFFSET, LINE, ERROR)
+    lines = (data or b"").split(b"\n")
     sizes = np.fromiter(map(len, lines), np.int64, len(lines))
-    starts, numbers = np.cumsum(sizes + 1) - sizes - 1, np.arange(1, len(lines) + 1)
-    too_large = [0] if data is None else np.flatnonzero(sizes > options.longest).tolist()
-    refused = dict.fromkeys(too_deep_lines(data or b"", starts, lines), _TOO_DEEP)
-    refused |= dict.fromkeys(too_large, _TOO_LARGE)
+    starts = np.cumsum(sizes + 1) - sizes - 1
+    numbers = np.arange(1, len(lines) + 1)
+
+    # These lines are not given to a parser at all.
+    if data is None:
+        refused = {0: _TOO_LARGE}
+    else:
+        refused = dict.fromkeys(too_deep_lines(data, starts, lines), _TOO_DEEP)
+        refused |= dict.fromkeys(np.flatnonzero(sizes > options.longest).tolist(), _TOO_LARGE)
+
     errors: dict[int, RowError] = {}
-    try:
-        records = None if refused else list(map(_record_type(columns)[1], lines))
-    except _DECODE_ERRORS:
-        records = None
+    records = None if refused else _all_at_once(lines, columns)
     if records is None:
-        records, found = _line_by_line(lines, columns, refused, errors)
-        starts, numbers = starts[found[:, 0]] + found[:, 1], numbers[found[:, 0]]
+        records, errors, places = _line_by_line(lines, columns, refused)
+        line_indices, shifts = places[:, 0], places[:, 1]
+        starts = starts[line_indices] + shifts
+        numbers = numbers[line_indices]
 
     def column(name: str) -> list[Any]:
         return list(map(attrgetter(f"c{columns.index(name)}"), records))
 
     batch = RowBatch(
         offsets=start + starts,
-        lines=numbers if places == "lines" else np.zeros_like(numbers),
-        line_count=len(lines) if places == "lines" else 0,
+        lines=numbers if positions == "lines" else np.zeros_like(numbers),
+        line_count=len(lines) if positions == "lines" else 0,
         column=column,
         errors=errors,
         raw=lambda row: lines[numbers[row] - 1].decode(errors="replace"),
         share=len(data or b"") / file_size,
     )
-    return _at_carried_places(batch) if places == "carried" else batch
+    return _at_carried_positions(batch) if positions == "carried" else batch
+
+
+def _all_at_once(lines: list[bytes], columns: tuple[str, ...]) -> list[Any] | None:
+    """The fast path: a record for each line, or None if any line is something else."""
+    _, decode = _record_type(columns)
+    try:
+        return list(map(decode, lines))
+    except _DECODE_ERRORS:
+        return None
 
 
 def _line_by_line(
-    lines: list[bytes],
-    columns: tuple[str, ...],
-    refused: dict[int, RowError],
-    errors: dict[int, RowError],
-) -> tuple[list[Any], NDArray[np.int64]]:
-    """The records, and each one's line and offset within it. Adds to `errors`."""
-    blank = _record_type(columns)[0]()
+    lines: list[bytes], columns: tuple[str, ...], refused: dict[int, RowError]
+) -> tuple[list[Any], dict[int, RowError], NDArray[np.int64]]:
+    """The records, the errors of the bad ones, and each one's line and offset within that line."""
+    record_type, _ = _record_type(columns)
+    blank = record_type()
     records: list[Any] = []
+    errors: dict[int, RowError] = {}
     places = []
     for index, line in enumerate(lines):
-        for shift, row in [(0, refused[index])] if index in refused else _rows(line, columns):
+        rows = [(0, refused[index])] if index in refused else _rows(line, columns)
+        for shift, row in rows:
             if isinstance(row, RowError):
                 errors[len(records)] = row
-            records.append(blank if isinstance(row, RowError) else row)
+                records.append(blank)
+            else:
+                records.append(row)
             places.append((index, shift))
-    return records, np.array(places, np.int64).reshape(-1, 2)
+    return records, errors, np.array(places, np.int64).reshape(-1, 2)
 
 
-def _at_carried_places(batch: RowBatch) -> RowBatch:
+def _at_carried_positions(batch: RowBatch) -> RowBatch:
+    """Give converted rows the positions, and the errors, that they had in their own file."""
     for row, reason in enumerate(batch.column(ERROR)):
         if reason:
             batch.errors[row] = RowError(Dropped(reason))
-    offsets, lines = (
-        np.array([at or 0 for at in batch.column(name)], np.int64) for name in (OFFSET, LINE)
-    )
+
+    def numbers(name: str) -> NDArray[np.int64]:
+        return np.array([value or 0 for value in batch.column(name)], np.int64)
+
     return replace(
-        batch, offsets=offsets, lines=lines, raw=lambda row: _CARRIED.sub("", batch.raw(row))
+        batch,
+        offsets=numbers(OFFSET),
+        lines=numbers(LINE),
+        raw=lambda row: _CARRIED.sub("", batch.raw(row)),
     )
-
-
-_TOO_DEEP = RowError(Dropped.NESTED_TOO_DEEPLY, f"more than {DEEPEST} levels")
-_TOO_LARGE = RowError(Dropped.RECORD_TOO_LARGE, "longer than `max_record_size`")
 
 
 @lru_cache
 def _record_type(columns: tuple[str, ...]) -> tuple[Any, Callable[[bytes], Any]]:
-    """A struct of the wanted columns alone, so that the parser skips the others."""
+    """A struct of the wanted columns alone, and its parser, which skips the other columns."""
     names = {f"c{index}": column for index, column in enumerate(columns)}
     fields = [(name, Any, None) for name in names]
     record = msgspec.defstruct("Record", fields, rename=names, gc=False)
@@ -164,6 +238,7 @@ def _rows(line: bytes, columns: tuple[str, ...]) -> Iterator[tuple[int, Any]]:
     except _DECODE_ERRORS:
         text = line.decode(errors="surrogateescape")
     found: list[tuple[int, Any]] = []
+    # `position` counts characters. `shift` counts the bytes of the first `counted` of them.
     position = shift = counted = 0
     while (position := _PADDING.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         shift += len(text[counted:position].encode(errors="surrogateescape"))

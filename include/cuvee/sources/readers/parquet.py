@@ -1,8 +1,11 @@
 """Reads Parquet by row group. Only the wanted columns are fetched."""
 
+import io
 import json
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,8 +14,8 @@ import pyarrow.parquet as pq
 
 from cuvee.core.errors import damaged_file
 from cuvee.core.units import MIB
-from cuvee.sources.readers.options import ReadOptions
-from cuvee.sources.readers.rows import BATCH_SIZE, RowBatch
+from cuvee.sources.readers.options import ReadOptions, present_columns
+from cuvee.sources.readers.rows import BATCH_SIZE, Blocks, RowBatch
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.store.blobs import Blob, BlobReader
 
@@ -24,6 +27,7 @@ _ROWS_AT_ONCE = 128
 
 @contextmanager
 def translate_errors(origin: str) -> Iterator[None]:
+    """Report whatever pyarrow cannot read as damage to the file."""
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -31,37 +35,92 @@ def translate_errors(origin: str) -> Iterator[None]:
 
 
 def open_parquet(blob: Blob) -> pq.ParquetFile:
+    """Read the footer. Pages are fetched only as they are needed, and checked if they can be."""
     return pq.ParquetFile(
         BlobReader(blob), buffer_size=4 * MIB, pre_buffer=False, page_checksum_verification=True
     )
 
 
 def group_sizes(file: pq.ParquetFile) -> list[int]:
+    """Each row group's size before compression."""
     return [file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)]
 
 
 def can_split_in_place(file: pq.ParquetFile, sampled: bool) -> bool:
+    """Whether the row groups are small enough for parts, and for a sample, many enough."""
     sizes = group_sizes(file)
-    enough = not sampled or len(sizes) >= _FEWEST_GROUPS_TO_SAMPLE
-    return enough and max(sizes, default=0) <= _LARGEST_GROUP
+    if sampled and len(sizes) < _FEWEST_GROUPS_TO_SAMPLE:
+        return False
+    return max(sizes, default=0) <= _LARGEST_GROUP
 
 
-def group_starts(file: pq.ParquetFile) -> list[int]:
+def wanted_tables(
+    file: pq.ParquetFile, options: ReadOptions, size: int, origin: str
+) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """The schema of the wanted columns, and their rows in tables of about `size` bytes."""
+    schema = file.schema_arrow
+    columns = present_columns(schema.names, options, origin)
+    tables = _tables(file, range(file.num_row_groups), columns, size)
+    return pa.schema([schema.field(name) for name in columns]), tables
+
+
+def write_groups(target: io.RawIOBase, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    """Write a Parquet file that is quick to read, with a row group for each table."""
+    with pq.ParquetWriter(target, schema, compression="lz4", write_statistics=False) as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def read_blocks(
+    blob: Blob, blocks: Blocks, options: ReadOptions, origin: str, by_rows: bool = False
+) -> Iterator[RowBatch]:
+    """The rows of some blocks. A block is a share of the row groups, or `by_rows`, of the rows."""
+    with translate_errors(origin):
+        file = open_parquet(blob)
+        columns = present_columns(file.schema_arrow.names, options, origin)
+        starts = _group_starts(file)
+        if by_rows:
+            row_spans = blocks.spans(starts[-1])
+        else:
+            group_spans = blocks.spans(file.num_row_groups)
+            row_spans = [range(starts[span.start], starts[span.stop]) for span in group_spans]
+        for rows in row_spans:
+            yield from _read_rows(file, starts, rows, columns, options)
+
+
+def _group_starts(file: pq.ParquetFile) -> list[int]:
     """Each group's first row, then the number of rows."""
     counts = (file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))
-    return [0, *np.cumsum(list(counts), dtype=np.int64).tolist()]
+    return list(accumulate(counts, initial=0))
 
 
-def tables(
+def _read_rows(
+    file: pq.ParquetFile, starts: list[int], rows: range, columns: list[str], options: ReadOptions
+) -> Iterator[RowBatch]:
+    """Decode the row groups that hold these rows, and leave out their other rows."""
+    if not rows:
+        return
+    groups = range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop))
+    position = starts[groups.start]
+    for table in _tables(file, groups, columns, BATCH_SIZE):
+        start = max(position, rows.start)
+        stop = min(position + len(table), rows.stop)
+        if start < stop:
+            wanted = table.slice(start - position, stop - start)
+            yield _batch(wanted, first_row=start, file_rows=starts[-1], options=options)
+        position += len(table)
+
+
+def _tables(
     file: pq.ParquetFile, groups: Iterable[int], columns: list[str], size: int
 ) -> Iterator[pa.Table]:
     """The groups' rows, in tables of about `size` bytes."""
     for group in groups:
-        described = file.metadata.row_group(group)
-        average = described.total_byte_size // max(described.num_rows, 1)
-        step = min(max(size // max(average, 1), 1), _ROWS_AT_ONCE)
+        metadata = file.metadata.row_group(group)
+        row_size = metadata.total_byte_size // max(metadata.num_rows, 1)
+        rows_at_once = min(max(size // max(row_size, 1), 1), _ROWS_AT_ONCE)
         held, held_size = [], 0
-        for batch in file.iter_batches(step, [group], columns, use_threads=False):
+        for batch in file.iter_batches(rows_at_once, [group], columns, use_threads=False):
             held.append(batch)
             held_size += batch.get_total_buffer_size()
             if held_size >= size:
@@ -71,22 +130,8 @@ def tables(
             yield pa.Table.from_batches(held)
 
 
-def read_rows(
-    file: pq.ParquetFile, starts: list[int], rows: range, columns: list[str], options: ReadOptions
-) -> Iterator[RowBatch]:
-    if not rows:
-        return
-    first = int(np.searchsorted(starts, rows.start, "right")) - 1
-    groups = range(first, int(np.searchsorted(starts, rows.stop)))
-    position = starts[first]
-    for table in tables(file, groups, columns, BATCH_SIZE):
-        start, stop = max(position, rows.start), min(position + len(table), rows.stop)
-        if start < stop:
-            yield _batch(table.slice(start - position, stop - start), start, starts[-1], options)
-        position += len(table)
-
-
 def _batch(table: pa.Table, first_row: int, file_rows: int, options: ReadOptions) -> RowBatch:
+    """A column becomes Python values only when it is asked for."""
     errors: dict[int, RowError] = {}
     if table.nbytes > options.longest:
         for row in range(len(table)):
@@ -117,20 +162,33 @@ def _batch(table: pa.Table, first_row: int, file_rows: int, options: ReadOptions
         return json.dumps(record, ensure_ascii=False, default=str)
 
     offsets = np.arange(first_row, first_row + len(table))
-    return RowBatch(offsets, np.zeros_like(offsets), 0, column, errors, raw, len(table) / file_rows)
+    return RowBatch(
+        offsets=offsets,
+        lines=np.zeros_like(offsets),
+        line_count=0,
+        column=column,
+        errors=errors,
+        raw=raw,
+        share=len(table) / file_rows,
+    )
 
 
 def _values(values: pa.ChunkedArray) -> list[Any]:
+    """A column's values as JSON would have given them."""
     kind = values.type
     found: list[Any] = values.to_pylist(maps_as_pydicts="lossy")
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
         # Some writers do not mark their strings as strings.
         return [None if value is None else value.decode() for value in found]
-    return [_unpadded(value) for value in found] if pa.types.is_nested(kind) else found
+    if pa.types.is_nested(kind):
+        return [_unpadded(value) for value in found]
+    return found
 
 
 def _unpadded(value: Any) -> Any:
     """A struct has every field that any row has; take out the nulls that pad this row."""
     if type(value) is dict:
         return {key: _unpadded(item) for key, item in value.items() if item is not None}
-    return [_unpadded(item) for item in value] if type(value) is list else value
+    if type(value) is list:
+        return [_unpadded(item) for item in value]
+    return value

@@ -2,10 +2,15 @@
 
 import codecs
 import re
+from typing import Literal
 
 from cuvee.core.errors import SourceError, damaged_file
 from cuvee.core.units import KIB
 from cuvee.sources.names import READABLE, named_format
+
+Format = Literal[
+    "jsonl", "jsonl with CR", "json array", "json objects", "table", "text", "parquet", "arrow"
+]
 
 HEAD_SIZE = 4 * KIB
 _MARKS = (
@@ -27,13 +32,17 @@ def wide_encoding(head: bytes) -> str | None:
     return next(marked, None) or next(unmarked, None)
 
 
-def content_format(head: bytes, name: str, origin: str) -> str:
-    """A file that is not data fails here, and not later as a heap of bad rows."""
+def content_format(head: bytes, name: str, origin: str) -> Format:
+    """The format of a file, from its first bytes after decompression.
+
+    A file that is not data fails here, and not later as a heap of bad rows.
+    """
     if head.startswith(b"PAR1"):
         return "parquet"
     if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         return "arrow"
-    text, named = head.removeprefix(codecs.BOM_UTF8).lstrip(b" \t\r\n\0"), named_format(name)
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip(b" \t\r\n\0")
+    named = named_format(name)
     if text.startswith(b"version https://git-lfs"):
         hint = "run `git lfs pull`, or name the dataset with `hf_dataset`"
         raise SourceError(f"{origin} is a Git LFS pointer, not the data", hint)
@@ -44,7 +53,7 @@ def content_format(head: bytes, name: str, origin: str) -> str:
         raise SourceError(f"{origin} is an archive or a spreadsheet", hint)
     if named in ("table", "text") and text and not _JSON_OBJECT.match(text):
         if re.search(rb"[\0-\x06]", text.rstrip(b"\0")) is None:
-            return named
+            return "table" if named == "table" else "text"
         hint = f"remove them, or convert the file. {READABLE}"
         raise SourceError(f"{origin} is not plain text: it has NUL or other control bytes", hint)
     if named in ("parquet", "arrow") and head and not text:
@@ -54,5 +63,6 @@ def content_format(head: bytes, name: str, origin: str) -> str:
     if _INDENTED_OBJECT.match(text):
         return "json objects"
     if not text or _JSON_LINE.search(head):
-        return "jsonl with CR" if b"}\r{" in head and b"\n" not in head else "jsonl"
+        ends_lines_with_cr = b"}\r{" in head and b"\n" not in head
+        return "jsonl with CR" if ends_lines_with_cr else "jsonl"
     raise SourceError(f"{origin} is not in a format that Cuvee reads", READABLE)

@@ -10,9 +10,9 @@ from typing import Any
 
 from cuvee.core.errors import SourceError
 from cuvee.core.units import MIB
-from cuvee.sources.readers.jsonl import ERROR
+from cuvee.sources.readers.jsonl import ERROR, carried_record
+from cuvee.sources.readers.lines import PADDING, ByteStream, Lines
 from cuvee.sources.readers.options import ReadOptions, missing_column, repeated_column
-from cuvee.sources.readers.plain_text import PADDING, Lines, Pieces, record
 from cuvee.spec.reasons import Dropped
 
 _SEPARATORS = (",", ";", "\t", "|")
@@ -42,10 +42,10 @@ class _TableError(SourceError):
     """The rest of the file cannot be told apart into cells."""
 
 
-def table_records(pieces: Pieces, options: ReadOptions, origin: str) -> Iterator[bytes]:
+def table_records(stream: ByteStream, options: ReadOptions, origin: str) -> Iterator[bytes]:
     csv.field_size_limit(max(csv.field_size_limit(), _longest_cell(options)))
-    header = _find_header(pieces, options, origin)
-    rows, is_quoted = partial(_rows, pieces, options, header, origin), options.quoted_cells
+    header = _find_header(stream, options, origin)
+    rows, is_quoted = partial(_rows, stream, options, header, origin), options.quoted_cells
     if is_quoted is None:
         is_quoted = header.separator != "\t" or _tsv_is_quoted(rows, header, origin)
     names = [_folded(name) for name in header.cells]
@@ -62,24 +62,26 @@ def table_records(pieces: Pieces, options: ReadOptions, origin: str) -> Iterator
         if line == header.line or not _trimmed(cells):
             continue
         if sum(map(len, cells)) > options.longest:
-            yield record(offset, line, {ERROR: Dropped.RECORD_TOO_LARGE.value})
+            yield carried_record(offset, line, {ERROR: Dropped.RECORD_TOO_LARGE.value})
         elif line < header.line or _trimmed(cells) == titles:
-            yield record(offset, line, {ERROR: Dropped.HEADER_ROW.value, "cells": cells})
+            yield carried_record(offset, line, {ERROR: Dropped.HEADER_ROW.value, "cells": cells})
         elif len(cells) < len(titles) or any(map(str.strip, cells[len(names) :])):
             # A stray separator would move text into the wrong column.
-            yield record(offset, line, {ERROR: Dropped.WRONG_CELL_COUNT.value, "cells": cells})
+            yield carried_record(
+                offset, line, {ERROR: Dropped.WRONG_CELL_COUNT.value, "cells": cells}
+            )
         else:
-            yield record(offset, line, {column: cells[at] for column, at in places.items()})
+            yield carried_record(offset, line, {column: cells[at] for column, at in places.items()})
 
 
-def header_names(pieces: Pieces, options: ReadOptions, origin: str) -> list[str]:
-    return [name.strip() for name in _trimmed(_find_header(pieces, options, origin).cells)]
+def header_names(stream: ByteStream, options: ReadOptions, origin: str) -> list[str]:
+    return [name.strip() for name in _trimmed(_find_header(stream, options, origin).cells)]
 
 
-def _find_header(pieces: Pieces, options: ReadOptions, origin: str) -> Header:
+def _find_header(stream: ByteStream, options: ReadOptions, origin: str) -> Header:
     """The first row that names the content column, below any titles."""
     wanted = {_folded(name) for name in options.content_columns}
-    top = [line or "" for line in islice(Lines(pieces(), MIB), _ROWS_ABOVE_HEADER)]
+    top = [line or "" for line in islice(Lines(stream(), MIB), _ROWS_ABOVE_HEADER)]
     found: list[Header] = []
     widest: list[str] = []
     for number, line in enumerate(top, start=1):
@@ -136,9 +138,9 @@ def _shows_quoting(unquoted: Rows, header: Header) -> bool:
 
 
 def _rows(
-    pieces: Pieces, options: ReadOptions, header: Header, origin: str, is_quoted: bool
+    stream: ByteStream, options: ReadOptions, header: Header, origin: str, is_quoted: bool
 ) -> Rows:
-    lines = Lines(pieces(), _longest_cell(options))
+    lines = Lines(stream(), _longest_cell(options))
 
     def checked() -> Iterator[str]:
         for line in lines:

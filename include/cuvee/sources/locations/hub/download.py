@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from cuvee.core.errors import SourceError
+from cuvee.core.jobs import ProgressCallback, no_progress
 from cuvee.core.units import MIB
 from cuvee.sources.locations.hub import hf_cache, transfer
 from cuvee.sources.raw import raw_folder
@@ -15,16 +16,13 @@ from cuvee.store.chunked import ChunkedFile, ChunkedWriter, open_chunked
 from cuvee.store.sealed import read_sealed, write_sealed
 
 
-def on_hub(file: SourceFile) -> bool:
-    return file.uri.startswith("hf://")
-
-
 def downloaded(store: Store, file: SourceFile) -> ChunkedFile | None:
+    """The store's copy of the whole file, if it has one."""
     return open_chunked(store, f"{raw_folder(file)}/whole")
 
 
 def download(
-    store: Store, file: SourceFile, advance: Callable[[int], object] = lambda size: None
+    store: Store, file: SourceFile, advance: ProgressCallback = no_progress
 ) -> ChunkedFile:
     """The whole file, from the store, or else the Hugging Face cache, or else the Hub."""
     if whole := downloaded(store, file):
@@ -44,10 +42,11 @@ def _copy(
     store: Store,
     file: SourceFile,
     read_from: Callable[[int], Iterator[bytes]],
-    advance: Callable[[int], object],
+    advance: ProgressCallback,
 ) -> ChunkedFile | None:
-    """Continues from whatever an earlier attempt stored. None if the hash comes out wrong."""
-    hasher, writer = hf_cache.new_hasher(file), ChunkedWriter(store, f"{raw_folder(file)}/whole")
+    """Copy a file into the store, resuming any earlier attempt. None if its hash is wrong."""
+    hasher = hf_cache.new_hasher(file)
+    writer = ChunkedWriter(store, f"{raw_folder(file)}/whole")
     for data in writer.resume(file.size):
         hasher.update(data)
         advance(len(data))
@@ -74,7 +73,8 @@ class HubRanges:
 
     def __init__(self, store: Store, file: SourceFile) -> None:
         self.size = file.size
-        self._store, self._file = store, file
+        self._store = store
+        self._file = file
 
     def read(self, start: int, end: int) -> bytes:
         end = min(end, self.size)

@@ -9,7 +9,7 @@ from typing import Any
 
 from cuvee.core.hashing import digest
 from cuvee.core.units import MIB
-from cuvee.sources.locations.hub.transfer import is_in_git, split_address
+from cuvee.sources.locations.hub.transfer import file_address, is_in_git, split_address
 from cuvee.spec.listing import SourceFile
 from cuvee.store import Store, keys
 from cuvee.store.local import file_stamp
@@ -40,7 +40,7 @@ def cached_tree(repo: str, commit: str) -> dict[str, SourceFile]:
         if path.is_symlink() and path.is_file():
             name, listed_hash = path.relative_to(folder).as_posix(), path.readlink().name
             kind = "sha256" if len(listed_hash) == _SHA256_LENGTH else "git"
-            uri = f"hf://{repo}@{commit}/{name}"
+            uri = file_address(repo, commit, name)
             tree[name] = SourceFile(name, path.stat().st_size, f"{kind}:{listed_hash}", uri=uri)
     return tree
 

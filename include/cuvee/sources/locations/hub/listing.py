@@ -5,16 +5,18 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-
-from msgspec.structs import replace
+from typing import NamedTuple
 
 from cuvee.core.errors import SourceError, suggest
 from cuvee.core.hashing import digest
+from cuvee.sources.locations.base import Listing
 from cuvee.sources.locations.hub import client as hub_client
 from cuvee.sources.locations.hub import hf_cache
-from cuvee.sources.locations.hub.transfer import check_access, split_address
-from cuvee.sources.names import Listing, is_medium, is_metadata, matcher, pick_data, split_pattern
+from cuvee.sources.locations.hub.transfer import check_access, file_address
+from cuvee.sources.names import is_metadata, pick_data
+from cuvee.sources.patterns import matcher, split_pattern
 from cuvee.spec.listing import ListedFile, SourceFile
 from cuvee.spec.place import Place
 from cuvee.store import Store, keys
@@ -25,36 +27,75 @@ _NAME_FILES = "list the data under `files` instead"
 _HASH = re.compile(r"sha256:[0-9a-f]{64}|git:[0-9a-f]{40}")
 
 
+class DatasetCommit(NamedTuple):
+    """What a dataset's name and revision stood for when the Hub was asked."""
+
+    repo: str
+    """Its present name, which differs from the blend's if it has moved."""
+    commit: str
+    license: str
+
+
 def lacks_hash(file: ListedFile) -> bool:
-    """Without access to a gated dataset, the Hub lists a row of asterisks for each hash."""
+    """Whether the Hub hid a file's hash, as it does in a gated dataset without access."""
     return not _HASH.fullmatch(file.identity)
 
 
-def pin_dataset(repo: str, revision: str | None) -> tuple[str, str, str]:
-    """The dataset's present name, which differs if it has moved, its commit and its licence."""
+def pin_dataset(repo: str, revision: str | None) -> DatasetCommit:
+    """Ask the Hub which commit a revision stands for. With none, it is the newest."""
     from huggingface_hub import HfApi
 
-    subject = f"dataset {repo}" + (f" at {revision}" if revision else "")
+    subject = f"dataset {repo} at {revision}" if revision else f"dataset {repo}"
     request = partial(HfApi().dataset_info, repo, revision=revision, timeout=_API_TIMEOUT)
     with hub_client.translate_errors(repo, subject):
         info = hub_client.call(request, subject)
     stated = info.card_data.get("license") if info.card_data else None
     licenses = stated if isinstance(stated, list) else [stated or ""]
-    return info.id, str(info.sha), ", ".join(map(str, licenses))
+    return DatasetCommit(info.id, str(info.sha), ", ".join(map(str, licenses)))
 
 
-def list_dataset(
-    store: Store, source: Place, repo: str, commit: str, samples: bool = False
+def list_online(store: Store, source: Place, dataset: DatasetCommit, samples: bool) -> Listing:
+    """A source's files at a commit. The store keeps what `list_offline` will need."""
+    listing = _list_dataset(store, source, dataset.repo, dataset.commit, samples)
+    cache_value(store, _card_key(source, dataset.commit), (dataset.repo, dataset.license))
+    return replace(listing, license=dataset.license)
+
+
+def list_offline(
+    store: Store, source: Place, commit: str, pinned_digest: str, samples: bool
 ) -> Listing:
+    """A locked source's files, from the store or the Hugging Face cache, which may lack some."""
+    card = cached_value(store, _card_key(source, commit), tuple[str, str])
+    repo, license = card or (str(source.hf_dataset), "")
+    stored = store.load_if_sound(keys.listing(pinned_digest), list[ListedFile])
+    if stored and not any(map(lacks_hash, stored)):
+        files = [
+            SourceFile(
+                file.name, file.size, file.identity, uri=file_address(repo, commit, file.name)
+            )
+            for file in stored
+        ]
+    else:
+        files = _list_dataset(store, source, repo, commit, samples).files
+    return Listing(files, commit=commit, license=license)
+
+
+def _card_key(source: Place, commit: str) -> str:
+    """Where the store remembers a dataset's present name and its licence."""
+    return keys.lookup(digest("card", source.hf_dataset, commit))
+
+
+def _list_dataset(store: Store, source: Place, repo: str, commit: str, samples: bool) -> Listing:
     """A source's files at a commit. Offline, they may be only those that are in the cache."""
     choice = (source.config, source.split, source.files, samples)
     key = keys.lookup(digest("dataset", repo, commit, *choice))
     listing = cached_value(store, key, Listing)
     if listing is None or any(map(lacks_hash, listing.files)):
-        subject, lister = f"dataset {repo}", _by_name if source.files else _by_split
+        subject = f"dataset {repo}"
+        lister = _by_name if source.files else _by_split
         with hub_client.translate_errors(repo, subject):
             listing = hub_client.call(partial(lister, source, repo, commit, samples), subject)
-        _require_hashes(repo, listing.files)
+        require_hashes(repo, listing.files)
         if not hub_client.is_offline():
             cache_value(store, key, listing)
     if not hub_client.is_offline():
@@ -62,25 +103,8 @@ def list_dataset(
     return listing
 
 
-def media_beside(store: Store, table: str) -> list[SourceFile]:
-    """The media files in and below the folder of the table at this `hf://` address."""
-    repo, commit, path = split_address(table)
-    folder, subject = posixpath.dirname(path), f"dataset {repo}"
-    key = keys.lookup(digest("media", repo, commit, folder))
-    if (media := cached_value(store, key, list[SourceFile])) is not None:
-        return media
-    with hub_client.translate_errors(repo, subject):
-        tree = hub_client.call(partial(_tree, repo, commit, folder), subject)
-    names = sorted(filter(is_medium, tree))
-    media = [replace(tree[name], name=posixpath.relpath(name, folder or ".")) for name in names]
-    _require_hashes(repo, media)
-    if not hub_client.is_offline():
-        cache_value(store, key, media)
-    return media
-
-
-def _require_hashes(repo: str, files: list[SourceFile]) -> None:
-    """The cache knows a file by its hash, so files without one would pass for each other."""
+def require_hashes(repo: str, files: list[SourceFile]) -> None:
+    """Refuse files without a hash. The cache goes by it, so they would pass for each other."""
     if hidden := next(filter(lacks_hash, files), None):
         check_access(hidden)
         hint = "if access was granted just now, try again; otherwise check HF_ENDPOINT"
@@ -90,7 +114,7 @@ def _require_hashes(repo: str, files: list[SourceFile]) -> None:
 def configs_and_splits(
     repo: str, revision: str | None, config: str | None, split: str | None
 ) -> list[tuple[str, str]]:
-    """The pairs that a dataset has, where None stands for all."""
+    """The pairs of a config and a split that a dataset has, where None stands for all."""
     import datasets
 
     if config and split:
@@ -99,21 +123,21 @@ def configs_and_splits(
 
     def pairs() -> list[tuple[str, str]]:
         with _listing_errors(repo, commit, config):
-            configs = (
-                [config] if config else datasets.get_dataset_config_names(repo, revision=commit)
-            )
-        return [
-            (one, name)
-            for one in configs
-            for name in ([split] if split else _splits(repo, commit, one))
-        ]
+            if config:
+                configs = [config]
+            else:
+                configs = datasets.get_dataset_config_names(repo, revision=commit)
+        if split:
+            return [(name, split) for name in configs]
+        return [(name, found) for name in configs for found in _splits(repo, commit, name)]
 
     with hub_client.translate_errors(repo, f"dataset {repo}"):
         return hub_client.call(pairs, f"dataset {repo}")
 
 
 def _by_name(source: Place, repo: str, commit: str, samples: bool) -> Listing:
-    tree = _tree(repo, commit, "")
+    """The files that the source's `files` name, outright or by a glob or a folder."""
+    tree = repo_files(repo, commit, "")
     chosen: list[str] = []
     skipped: list[str] = []
     for pattern in source.files:
@@ -121,7 +145,8 @@ def _by_name(source: Place, repo: str, commit: str, samples: bool) -> Listing:
             chosen.append(pattern)
             continue
         matches = sorted(filter(matcher(pattern), tree))
-        if not matches and not split_pattern(pattern)[1]:
+        _, wildcards = split_pattern(pattern)
+        if not matches and not wildcards:
             message = f"dataset {repo} has no file `{pattern}`"
             raise SourceError(message, suggest(pattern, tree, "files"))
         data, others = pick_data(matches, f"`{pattern}` in dataset {repo}", samples)
@@ -131,6 +156,7 @@ def _by_name(source: Place, repo: str, commit: str, samples: bool) -> Listing:
 
 
 def _by_split(source: Place, repo: str, commit: str, samples: bool) -> Listing:
+    """The files of the source's `config` and `split`."""
     split = source.split or "train"
     splits = _splits(repo, commit, source.config)
     if split not in splits:
@@ -140,16 +166,19 @@ def _by_split(source: Place, repo: str, commit: str, samples: bool) -> Listing:
     names, skipped = pick_data(
         dict.fromkeys(splits[split]), f"split `{split}` of dataset {repo}", samples
     )
-    others = {name for other, files in splits.items() if other != split for name in files}
-    for name in (name for name in names if samples and is_metadata(name) and name in others):
-        message = f"{name} of dataset {repo} lists the media of other splits too"
+    in_other_splits = {name for other, files in splits.items() if other != split for name in files}
+    shared_tables = [name for name in names if is_metadata(name) and name in in_other_splits]
+    if samples and shared_tables:
+        message = f"{shared_tables[0]} of dataset {repo} lists the media of other splits too"
         raise SourceError(message, f"{_NAME_FILES}, and pick the split's rows with `where`")
-    tree = _tree(repo, commit, posixpath.commonpath([posixpath.dirname(name) for name in names]))
+    folder = posixpath.commonpath([posixpath.dirname(name) for name in names])
+    tree = repo_files(repo, commit, folder)
     return Listing([tree[name] for name in names], skipped, commit)
 
 
 @contextmanager
 def _listing_errors(repo: str, commit: str, config: str | None) -> Iterator[None]:
+    """Find out why `datasets` failed, which its own errors seldom say."""
     import datasets
     from datasets.exceptions import DatasetsError
 
@@ -159,7 +188,7 @@ def _listing_errors(repo: str, commit: str, config: str | None) -> Iterator[None
     try:
         yield
     except (ValueError, RuntimeError, FileNotFoundError, DatasetsError) as error:
-        tree = _tree(repo, commit, "")
+        tree = repo_files(repo, commit, "")
         # Asking for a file turns a wrapped "gated" back into an error that we can explain. The
         # largest, because a gated dataset's card is open to all.
         if tree:
@@ -193,7 +222,8 @@ def _splits(repo: str, commit: str, config: str | None) -> dict[str, list[str]]:
     return {split: [url.removeprefix(prefix) for url in urls] for split, urls in splits.items()}
 
 
-def _tree(repo: str, commit: str, folder: str) -> dict[str, SourceFile]:
+def repo_files(repo: str, commit: str, folder: str) -> dict[str, SourceFile]:
+    """Every file in and below a folder of a dataset, by its path. Offline, those in the cache."""
     from huggingface_hub import HfApi, RepoFile
 
     if hub_client.is_offline():
@@ -208,7 +238,7 @@ def _tree(repo: str, commit: str, folder: str) -> dict[str, SourceFile]:
             name=entry.path,
             size=entry.size,
             identity=f"sha256:{entry.lfs.sha256}" if entry.lfs else f"git:{entry.blob_id}",
-            uri=f"hf://{repo}@{commit}/{entry.path}",
+            uri=file_address(repo, commit, entry.path),
         )
         for entry in entries
         if isinstance(entry, RepoFile)

@@ -37,6 +37,11 @@ _addresses: dict[str, _Address] = {}
 os.register_at_fork(after_in_child=_addresses.clear)
 
 
+def file_address(repo: str, commit: str, path: str) -> str:
+    """The `uri` of a dataset's file at a commit."""
+    return f"hf://{repo}@{commit}/{path}"
+
+
 def split_address(uri: str) -> tuple[str, str, str]:
     """A file's dataset, commit and path."""
     repo, _, rest = uri.removeprefix("hf://").partition("@")

@@ -1,0 +1,45 @@
+"""Reads Arrow files and streams, as `datasets` and pandas save them, for conversion to Parquet."""
+
+import io
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from cuvee.core.errors import damaged_file
+from cuvee.core.units import MIB
+from cuvee.sources.readers.options import ReadOptions, present_columns
+from cuvee.sources.readers.sniffing import HEAD_SIZE
+from cuvee.store.blobs import Blob, BlobReader
+
+_READ_SIZE = 4 * MIB
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def open_arrow(blob: Blob, origin: str) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
+    """The schema, and the record batches, which are read only as they are asked for."""
+    if blob.read(0, HEAD_SIZE).startswith(b"ARROW1"):
+        file = pa.ipc.open_file(BlobReader(blob))
+        return file.schema, map(file.get_batch, range(file.num_record_batches))
+    # A stream that is cut between two batches reads without complaint.
+    if blob.read(max(blob.size - len(_END_OF_STREAM), 0), blob.size) != _END_OF_STREAM:
+        raise damaged_file(origin, "its Arrow stream does not end")
+    stream = pa.ipc.open_stream(io.BufferedReader(BlobReader(blob), _READ_SIZE))
+    return stream.schema, stream
+
+
+def wanted_tables(
+    blob: Blob, options: ReadOptions, size: int, origin: str
+) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """The schema of the wanted columns, and their rows in tables of about `size` bytes."""
+    schema, batches = open_arrow(blob, origin)
+    columns = present_columns(schema.names, options, origin)
+    wanted = (batch.select(columns) for batch in batches)
+    return pa.schema([schema.field(name) for name in columns]), _slices(wanted, size)
+
+
+def _slices(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
+    for batch in batches:
+        batch.validate()
+        rows_at_once = max(len(batch) * size // max(batch.nbytes, 1), 1)
+        for start in range(0, len(batch), rows_at_once):
+            yield pa.Table.from_batches([batch.slice(start, rows_at_once)])
