@@ -11,6 +11,8 @@ from huggingface_hub import constants, hf_hub_download
 
 import cuvee
 from cuvee.core.errors import BlendError, SourceError, TransientError
+from cuvee.store import open_store
+from cuvee.store.sealed import cache_value, cached_value
 from tests.support import hub as stand_in
 from tests.support.curating import LANGUAGE_MODEL
 from tests.support.data import jsonl, parquet, text_rows
@@ -119,12 +121,14 @@ def test_a_store_that_holds_such_a_listing_recovers(hub, project):
     expected = project.build("clean").identity()
     shutil.copytree(project.folder / "clean/raw/lookups", project.store / "raw/lookups")
     (path,) = (p for p in project.store.glob("raw/lookups/*") if b"sha256:" in p.read_bytes())
-    listing = json.loads(path.read_text())
+    store, key = open_store(str(project.store)), f"raw/lookups/{path.name}"
+    listing = cached_value(store, key, dict)
     for file in listing["files"]:
         file["identity"] = "sha256:" + "*" * 64
-    path.write_text(json.dumps(listing))
+    cache_value(store, key, listing)
+    assert b"****" in path.read_bytes()
     assert project.build().identity() == expected
-    assert "****" not in path.read_text()
+    assert b"****" not in path.read_bytes()
 
 
 def test_hashes_that_are_hidden_in_spite_of_access_are_refused(hub, project, monkeypatch):
