@@ -24,7 +24,10 @@ class Export(Struct, frozen=True):
     kind: str
     """Which of its output's jobs this is, such as `tars` or `index`."""
     folder: str
-    """A digest of all that decides its bytes. The exports of one dataset share it."""
+    """A digest of all that decides its bytes. The exports of one dataset share it.
+
+    If its output has a version, `plan_exports` adds that, the output's name and its settings.
+    """
     shard_plans: list[ShardPlan]
     """The rows that it reads."""
     size: int
@@ -39,6 +42,8 @@ class Export(Struct, frozen=True):
     """Small files that are known as soon as it is planned."""
     output: str = ""
     """The name of its output, which `plan_exports` fills in."""
+    version: str = ""
+    """The version of its output, likewise."""
 
     @property
     def metadata_key(self) -> str:
@@ -136,7 +141,12 @@ class OutputFiles(ExitStack):
         if name not in self._files:
             export = self._export
             described = OutputFile(
-                output=export.output, split=split, path=export.path(name), sha256="", size=0
+                output=export.output,
+                split=split,
+                path=export.path(name),
+                sha256="",
+                size=0,
+                version=export.version,
             )
             self._files[name] = HashedFile(self, self._once, described, export.size)
         return self._files[name]

@@ -99,7 +99,10 @@ def _settings(manifest: Manifest) -> dict[str, Any]:
         mode="json", include=SETTINGS
     )
     tokenizer = msgspec.structs.asdict(manifest.tokenizer) if manifest.tokenizer else {}
-    return dict(_flat(defaults)) | dict(_flat(manifest.settings | {"tokenizer": tokenizer}))
+    settings = dict(_flat(defaults)) | dict(_flat(manifest.settings | {"tokenizer": tokenizer}))
+    for name, version in manifest.output_versions.items():
+        settings[f"outputs.{name} version"] = version
+    return settings
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -85,6 +85,13 @@ def verify_prefix(prefix: str) -> Verdict:
 def _warnings(release: Release) -> Iterator[str]:
     if not release.points_here():
         yield MOVED
+    installed = outputs_of_release(release.manifest)
+    for name, version in release.manifest.output_versions.items():
+        if name not in installed:
+            yield (
+                f"version {version} of output `{name}` is not installed, "
+                "so its files were checked by hash alone"
+            )
     for source in release.manifest.sources:
         if source.revision and any(map(lacks_hash, release.listing(source))):
             yield (

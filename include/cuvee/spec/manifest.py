@@ -131,6 +131,8 @@ class OutputFile(Struct, frozen=True, omit_defaults=True):
     """What padded packs hold beside their `tokens`."""
     trained_tokens: int = 0
     """Only for padded packs, where it shows that the masks train none of the padding."""
+    version: str = ""
+    """That of its output, if another package adds it."""
 
 
 class OutputRows(Struct, frozen=True, omit_defaults=True):
@@ -167,7 +169,15 @@ class Manifest(Struct, frozen=True, dict=True):
 
     @cached_property
     def outputs(self) -> Outputs:
-        return Outputs.model_validate(self.settings.get("outputs", {}))
+        """The settings of Cuvee's own outputs, so that a release opens without other packages."""
+        given = self.settings.get("outputs", {})
+        own = {name: value for name, value in given.items() if name in Outputs.model_fields}
+        return Outputs.model_validate(own)
+
+    @property
+    def output_versions(self) -> dict[str, str]:
+        """The version that wrote each output of another package."""
+        return {file.output: file.version for file in self.files if file.version}
 
     def files_of(
         self, output: str, split: str | None = None, source: str | None = None, suffix: str = ""

@@ -7,15 +7,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     SerializerFunctionWrapHandler,
+    TypeAdapter,
     model_serializer,
     model_validator,
 )
 
 from cuvee.core.kinds import Kinds
 from cuvee.core.units import GIB, MIB
-from cuvee.spec.fields import Count, Section, Size, Text, as_list
+from cuvee.spec.fields import Count, FieldError, Section, Size, Text, UnknownFieldError, as_list
 
 # Each is a subclass of `cuvee.outputs.base.Output`. Their order enters release ids: append only.
 OUTPUTS = Kinds(
@@ -84,7 +87,13 @@ class EnergonOutput(Section):
 
 
 class Outputs(Section):
-    """The settings of each output that a blend asks for. The others are None."""
+    """The settings of each output that a blend asks for. The others are None.
+
+    An output with no field here, as another package's has none, is validated by its class's
+    `settings_model` and kept among the model's extras.
+    """
+
+    model_config = ConfigDict(extra="allow")
 
     megatron: MegatronOutput = MegatronOutput()
     jsonl: JsonlOutput | None = None
@@ -92,16 +101,27 @@ class Outputs(Section):
     packed: PackedOutput | None = None
     energon: EnergonOutput | None = None
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _named_means_wanted(cls, given: Any) -> Any:
+    def _each_by_its_own_model(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(given, dict):
-            return given
+            return validate(given)
+        # To name an output is to want it, even with nothing after the colon.
         named: dict[str, Any] = {
             name: {} if value is None else value for name, value in given.items()
         }
         # Packs hold masks, and readers of a release find them in one place.
-        return {"masks": {}, **named} if "packed" in named else named
+        if "packed" in named:
+            named.setdefault("masks", {})
+        others = {}
+        for name in sorted(named.keys() - cls.model_fields.keys(), key=str):
+            if name not in OUTPUTS:
+                raise UnknownFieldError(str(name), ["megatron", *OUTPUTS.names])
+            others[name] = parse_output_settings(name, named.pop(name))
+        outputs = validate(named)
+        assert outputs.model_extra is not None
+        outputs.model_extra.update(others)
+        return outputs
 
     @model_serializer(mode="wrap")
     def _unwanted_goes_unnamed(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -111,8 +131,33 @@ class Outputs(Section):
     def wanted(self) -> dict[str, Section]:
         """The settings of the outputs beside the shards, by name and in the table's order."""
         given = dict(self)
-        return {name: given[name] for name in OUTPUTS.built_in if given[name] is not None}
+        del given["megatron"]
+        names = dict.fromkeys([*OUTPUTS.built_in, *given])
+        return {name: given[name] for name in names if given.get(name) is not None}
 
     @property
     def only_megatron(self) -> bool:
         return not self.wanted
+
+
+def parse_output_settings(name: str, given: Any) -> Section:
+    """Validate an output's settings with the model of its class, which this imports."""
+    hint = f"correct or reinstall the package with that `{OUTPUTS.group}` entry point"
+    try:
+        output = OUTPUTS.load(name)
+    except Exception as error:
+        problem = f"has `{name}`, which cannot be loaded: {type(error).__name__}: {error}"
+        raise FieldError(problem, hint) from None
+    model = getattr(output, "settings_model", None)
+    if not (isinstance(model, type) and issubclass(model, Section)):
+        problem = f"has `{name}`, which is not an `Output` with a `Section` as its `settings_model`"
+        raise FieldError(problem, hint)
+    if name not in OUTPUTS.built_in and not (output.version and isinstance(output.version, str)):
+        raise FieldError(
+            f"has `{name}`, whose class needs a string as its `version`",
+            "change the version whenever its files would change",
+        )
+    # Validated under its name, so that an error's path includes it.
+    by_name = TypeAdapter(dict[str, model])  # type: ignore[valid-type]
+    settings: Section = by_name.validate_python({name: given})[name]
+    return settings

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
+from cuvee.core.errors import BlendError
+from cuvee.core.hashing import digest
 from cuvee.core.jobs import Job, ProgressCallback, no_progress
+from cuvee.outputs.base import Output
 from cuvee.outputs.checks import file_problems
 from cuvee.outputs.export import Export, ExportMetadata
 from cuvee.outputs.lookup import outputs_of_blend
@@ -26,8 +30,22 @@ def plan_exports(
     exports = []
     for output in outputs_of_blend(blend).values():
         for export in output.plan(blend, shard_plans, splits):
-            exports.append(replace(export, output=output.name))
+            folder = _folder_of(output, export)
+            exports.append(
+                replace(export, folder=folder, output=output.name, version=output.version)
+            )
     return exports
+
+
+def _folder_of(output: Output[Any], export: Export) -> str:
+    """Keep each version and setting of an output from being handed the files of another.
+
+    Folders enter the release id, so this is also how a version does.
+    """
+    if not output.version:
+        return export.folder
+    settings = output.settings.model_dump(mode="json", exclude_defaults=True)
+    return digest(output.name, output.version, settings, export.folder)
 
 
 def export_jobs(
@@ -44,6 +62,12 @@ def export_jobs(
 def write_export(run: Run, export: Export, advance: ProgressCallback) -> None:
     """Have an export's output write it, unless the store already holds it unharmed."""
     output = outputs_of_blend(run.blend)[export.output]
+    if output.version != export.version:
+        raise BlendError(
+            f"output `{output.name}` has version {output.version} here, "
+            f"but the run began with {export.version}",
+            "install the same version on every worker",
+        )
     check = partial(export_problems, run, export.metadata_key)
     write = partial(output.write, run, export, advance)
     write_unless_valid(run, export.metadata_key, ExportMetadata, check, write)
