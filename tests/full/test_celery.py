@@ -121,10 +121,10 @@ def test_an_attempt_that_lives_on_beside_its_retry(stack, named, tmp_path):
 
 def test_the_scheduler_and_the_store_restart_under_a_curated_blend(stack, named, tmp_path):
     project = named("restarted")
-    run, _, step = start_and_freeze(stack, project, seed=3, **CURATED)
+    run, _, task = start_and_freeze(stack, project, seed=3, **CURATED)
     for name in ("scheduler", "seaweedfs"):
         stack.kill(name)
-    step.resume()
+    task.resume()
     for name in ("scheduler", "seaweedfs"):
         stack.start(name)
     stack.wait_until_healthy("seaweedfs")

@@ -11,14 +11,17 @@ from contextlib import suppress
 from types import SimpleNamespace
 
 import httpx2
+import msgspec
 import numpy as np
 import psutil
 import pytest
 
 from cuvee.core.errors import CuveeError
+from cuvee.core.work import Work
 from cuvee.runners.airflow.api import Api
 from cuvee.runners.airflow.embedded import embedded_airflow
 from cuvee.runners.airflow.follow import follow, task_instances, trigger
+from cuvee.spec.requests import Result
 from tests.support.catalogue import client
 from tests.support.data import parquet, text_rows
 from tests.support.hub import Fault
@@ -41,6 +44,10 @@ def real_blend(project, hub, real_data, fixtures):
         {"hf_dataset": "real/chat", "files": "*.jsonl", "content_field": "messages", "weight": 3},
     )
     return pages
+
+
+def jobs_by_stage(result):
+    return {name: cost.jobs for name, cost in result.stages.items()}
 
 
 def test_real_data_reaches_megatron_over_s3(project, hub, real_blend, seaweedfs, s3, monkeypatch):
@@ -72,8 +79,8 @@ def test_real_data_reaches_megatron_over_s3(project, hub, real_blend, seaweedfs,
             form = {"weights": {"web": 1}, "target_tokens": None, "seed": None}
             run = trigger(server, "mix", form)
             experiment = follow(server, run)
-            steps = task_instances(server, run)
-            assert {t["state"] for t in steps if t["task_id"].endswith("process")} == {"skipped"}
+            tasks = task_instances(server, run)
+            assert {t["state"] for t in tasks if t["task_id"].endswith("process")} == {"skipped"}
             with pytest.raises(CuveeError, match="did you mean `target_tokens`"):
                 follow(server, trigger(server, "mix", {"target_token": 5}))
     assert (first.latest, experiment.latest, experiment.parts.built) == ("moved", "experiment", 0)
@@ -92,7 +99,12 @@ def test_real_data_reaches_megatron_over_s3(project, hub, real_blend, seaweedfs,
     assert sum(text.count("</tool_response>") for text in built.texts(1)) == 42
 
     monkeypatch.setenv("HF_TOKEN", TOKEN)
-    assert project.build(workers=1).identity() == built.identity()
+    alone = project.build(workers=1)
+    assert alone.identity() == built.identity()
+    assert first.work == alone.result.work
+    assert experiment.work == Work()
+    assert jobs_by_stage(first) == jobs_by_stage(alone.result)
+    assert jobs_by_stage(experiment)["process"] == 0
     assert project.build("two", workers=2).identity() == built.identity()
 
     blend = as_blend(built.file("data_blend.txt").split())
@@ -107,6 +119,22 @@ def test_real_data_reaches_megatron_over_s3(project, hub, real_blend, seaweedfs,
         # A sample may straddle two documents, but one of its ends lies within one.
         tokens, stream = sample["tokens"].numpy(), streams[int(sample["dataset_id"])]
         assert tokens[:8].tobytes() in stream or tokens[-8:].tobytes() in stream
+
+
+def test_run_reports_the_work_and_stages_that_build_does(project):
+    for number in range(3):
+        project.write(f"web/{number}.jsonl", text_rows(20, number))
+    project.blend("web")
+    printed = project.cuvee("run", project.path, "--store", project.store, "--json").stdout
+    by_dag = msgspec.json.decode(printed, type=Result)
+    alone = project.build("other").result
+    assert by_dag.work == alone.work
+    assert list(by_dag.stages) == list(alone.stages)
+    assert jobs_by_stage(by_dag) == jobs_by_stage(alone)
+    assert by_dag.stages["process"].jobs == 3
+    for cost in by_dag.stages.values():
+        assert cost.largest_job_cpu_seconds <= cost.cpu_seconds
+        assert (cost.largest_job_cpu_seconds > 0) == (cost.jobs > 0)
 
 
 def living_children(process):
@@ -139,11 +167,11 @@ def test_up_serves_on_loopback_shows_errors_retries_and_stops(project, hub):
             run = api.request("POST", "dags/cuvee_mix/dagRuns", json={"logical_date": None})
             wait_until(lambda: not hub.faults[0].times, "the download")
             members = living_children(up)
-            (step,) = [member for member in members if "cuvee.runners.task" in member.cmdline]
-            settings = psutil.Process(step.pid).environ()
+            (task,) = [member for member in members if "cuvee.runners.task" in member.cmdline]
+            settings = psutil.Process(task.pid).environ()
             assert int(settings["AIRFLOW__SCHEDULER__TASK_QUEUED_TIMEOUT"]) >= 24 * 3600
             assert {ip for member in members for ip in member.listens_on} == {"127.0.0.1"}
-            os.kill(step.pid, signal.SIGKILL)
+            os.kill(task.pid, signal.SIGKILL)
             path = f"dags/cuvee_mix/dagRuns/{run['dag_run_id']}"
             wait_until(lambda: api.get(path)["state"] in ("success", "failed"), "the run", 240)
             assert api.get(path)["state"] == "success"

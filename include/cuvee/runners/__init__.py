@@ -1,1 +1,1 @@
-"""Two thin runners over the same steps: a local process pool, and Airflow."""
+"""Two thin runners over the same stages: a local process pool, and Airflow."""

@@ -1,4 +1,4 @@
-"""Hands a step to `cuvee.runners.task`. This side imports nothing heavy."""
+"""Hands a stage to `cuvee.runners.task`, in a subprocess. This side imports nothing heavy."""
 
 import os
 import subprocess
@@ -18,19 +18,28 @@ STARTING = "starting on "
 
 
 class StageRequest(Struct, frozen=True):
+    """What a scheduler's task asks its subprocess to do."""
+
     stage: str
+    """The `Stage.key` of an entry in `cuvee.core.graph`."""
     task_ref: dict[str, Any]
+    """A `TaskRef` as plain data, or the `Request` for `resolve`."""
     source: str | None = None
+    """The source's name, for a stage that each source has for itself."""
     cpus: float | None = None
 
 
 class Failure(Struct, frozen=True):
+    """A Cuvee error as plain data, and whether trying the task again could help."""
+
     message: str
     hint: str
     retryable: bool
 
 
 class Outcome(Struct, frozen=True):
+    """How a stage ended: with its result as plain data, or with a failure."""
+
     result: Any = None
     failure: Failure | None = None
 
@@ -38,12 +47,18 @@ class Outcome(Struct, frozen=True):
 def run_in_subprocess(
     request: StageRequest, secrets: dict[str, str], log: Callable[[str], None]
 ) -> Outcome:
-    """Secrets travel in the environment alone."""
+    """Run a stage in a new interpreter, and pass each line that it prints to `log`.
+
+    Secrets travel in the environment alone, and are masked in the log. A process that crashes or is
+    killed gives a retryable failure, which names what it was last working on.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         outcome = Path(scratch, "outcome.json")
         # Airflow adds folders to the path at run time, and Cuvee may lie in one of them.
         path = os.pathsep.join(filter(None, sys.path))
-        subject = f"source `{request.source}`" if request.source else ""
+        subject = ""
+        if request.source:
+            subject = f"source `{request.source}`"
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "cuvee.runners.task", outcome],
             env=os.environ | secrets | {"PYTHONPATH": path},
@@ -58,14 +73,16 @@ def run_in_subprocess(
                     process.stdin.write(msgspec.json.encode(request))
                 for line in process.stdout:
                     text = printable(hide_secrets(line.decode(errors="replace").rstrip()))
-                    subject = text.removeprefix(STARTING) if text.startswith(STARTING) else subject
+                    if text.startswith(STARTING):
+                        subject = text.removeprefix(STARTING)
                     log(text)
                 process.wait()
             finally:
                 process.kill()
         if process.returncode == 0:
             return msgspec.json.decode(outcome.read_bytes(), type=Outcome)
-    message = f"the {request.stage} step ended with status {process.returncode}"
-    message += f", last working on {subject}" if subject else ""
+    message = f"the {request.stage} stage ended with status {process.returncode}"
+    if subject:
+        message += f", last working on {subject}"
     hint = "its log has the cause; status -9 usually means too little `memory` in `resources`"
     return Outcome(failure=Failure(message, hint, retryable=True))

@@ -81,6 +81,7 @@ def _run_batch(
     workers: int,
     attempt: Attempt,
 ) -> None:
+    """Do the jobs of one batch of a mapped stage, on this task's own pool."""
     log.info("using %d %s", workers, "process" if workers == 1 else "processes")
     report = _Reporter(task_ref, attempt)
 

@@ -26,16 +26,22 @@ from cuvee.store.runs import Run, open_run
 
 
 def publish(task_ref: TaskRef) -> Result:
+    """Make a validated release visible, and point `latest` at it unless the run is an experiment.
+
+    It is safe to repeat, and to race with another build. The runner adds the run's costs to the
+    result.
+    """
     run = open_run(task_ref)
     # Only `validate` writes these, and only for a release that passed.
-    manifest, report = run.load("manifest", Manifest), run.load("quality", QualityReport)
+    manifest = run.load("manifest", Manifest)
+    report = run.load("quality", QualityReport)
     selection = run.load("selection", Selection)
     release = Release(run.store, manifest)
     for index, source in enumerate(manifest.sources):
         files = listed(run.files(index))
         if run.store.load_if_sound(keys.listing(source.listing), list[ListedFile]) != files:
             run.store.save(keys.listing(source.listing), files)
-    # A run that waited longer than its claims last may have lost files to `cuvee gc`.
+    # A run that waited longer than its leases last may have lost files to `cuvee gc`.
     if not all(read_ahead(run.store.stat, release.shared_files())):
         raise StoreError("some of the release's files were removed after validation", "build again")
     require_same_trust(run)
@@ -61,6 +67,7 @@ def publish(task_ref: TaskRef) -> Result:
 
 
 def _write_release(run: Run, release: Release, selection: Selection, report: QualityReport) -> None:
+    """Write the files of the release's own folder. Its shards are in the store already."""
     store, manifest, resolved = run.store, release.manifest, run.resolved
     files = {
         "config.yaml": resolved.config_text.encode(),
@@ -79,37 +86,53 @@ def _write_release(run: Run, release: Release, selection: Selection, report: Qua
 
 
 def _move_pointer(run: Run, manifest: Manifest) -> LatestOutcome:
+    """Make the release the blend's latest, or say why it is not.
+
+    The swap succeeds only if the pointer is as `resolve` saw it, so a slow build cannot undo a
+    newer one or a rollback.
+    """
     if run.resolved.experiment:
         return "experiment"
-    store, blend, release, mover = run.store, manifest.blend, manifest.release, f"run {run.id}"
+    store, blend, release = run.store, manifest.blend, manifest.release
+    mover = f"run {run.id}"
+    output_dir, locations = run.resolved.output_dir, locations_digest(manifest)
     latest, version = read_latest(store, blend)
-    barred = latest.rolled_back_from if latest else []
-    places = {"output_dir": run.resolved.output_dir, "locations": locations_digest(manifest)}
+    rolled_back_from = latest.rolled_back_from if latest else []
     if latest and latest.release == release:
-        if (noted := replace(latest, **places)) != latest:
-            move_latest(store, blend, noted, version)
-    elif release in barred:
+        # The same release, though its files or its `output_dir` may have moved.
+        updated = replace(latest, output_dir=output_dir, locations=locations)
+        if updated != latest:
+            move_latest(store, blend, updated, version)
+    elif release in rolled_back_from:
         return "rolled_back"
     else:
-        pointer = replace(Latest(release, now(), mover, barred), **places)
+        pointer = Latest(
+            release=release,
+            moved_at=now(),
+            moved_by=mover,
+            rolled_back_from=rolled_back_from,
+            output_dir=output_dir,
+            locations=locations,
+        )
         move_latest(store, blend, pointer, run.resolved.latest_version)
     latest, _ = read_latest(store, blend)
     if latest is None or latest.release != release:
         return "lost_race"
-    # Read from the pointer, so that a retry of this step gives the same answer.
+    # Read from the pointer, so that a retry of this stage gives the same answer.
     return "moved" if latest.moved_by == mover else "unchanged"
 
 
 def _part_counts(run: Run, selection: Selection) -> PartCounts:
-    """Built: by this run, even past the cut. Reused: needed, and found in the cache."""
+    """Count the parts that this run built, even past a cap, and those that it found cached."""
     built = {key for key, is_new in selection.parts.items() if is_new}
     for source in range(len(run.blend.sources)):
         planned = run.store.load_if_sound(keys.run_state(run.id, f"plan-{source}"), list[str]) or []
         built.update(key for key in planned if key not in selection.parts)
-    return PartCounts(len(built), len(selection.parts.keys() - built))
+    return PartCounts(built=len(built), reused=len(selection.parts.keys() - built))
 
 
 def _warnings(run: Run, release: Release, selection: Selection) -> list[str]:
+    """What the user should hear of a build that succeeded, apart from its checks' warnings."""
     warnings = run.resolved.warnings + selection.warnings
     for source, chosen in zip(release.manifest.sources, selection.sources, strict=True):
         if source.rows.unreadable:

@@ -25,6 +25,7 @@ from cuvee.runners.airflow.connections import credentials
 from cuvee.runners.airflow.discovery import Found, dag_id, find_blends
 from cuvee.store import Store, open_store
 
+# Each right, in the words of its refusal, as the method and entity that Airflow is asked about.
 _RIGHTS: dict[str, tuple[Any, DagAccessEntity | None]] = {
     "read": ("GET", None),
     "see runs of": ("GET", DagAccessEntity.RUN),
@@ -35,17 +36,19 @@ _RIGHTS: dict[str, tuple[Any, DagAccessEntity | None]] = {
 
 @dataclass(frozen=True)
 class Visit:
-    """A user, at a blend that they may read."""
+    """Who is asking, and about which blend. It exists only if they may read that blend."""
 
     user: Any
     file: BlendFile
 
     @property
     def name(self) -> str:
+        """The blend's name, which is also its folder in the store."""
         return self.file.blend.name
 
     @property
     def store(self) -> Store:
+        """The blend's store, which on S3 is opened with the credentials of Airflow's connection."""
         uri = self.file.store_uri()
         if uri.startswith("s3://"):
             from cuvee.store.s3_client import use_settings
@@ -54,12 +57,15 @@ class Visit:
         return open_store(uri)
 
     def may(self, right: str) -> bool:
+        """Whether the user has a right over this blend, so that a page can hide a button."""
         return may(self.user, right, self.name)
 
     def require(self, right: str) -> None:
+        """Refuse the request with a 403 unless the user has a right over this blend."""
         _require(self.user, right, self.name)
 
     def release(self, release: str) -> Release:
+        """Open one of this blend's releases by its id, or answer with a 404."""
         found = RELEASE_ID.fullmatch(release) and find_release(self.store, self.name, release)
         if not found:
             raise HTTPException(404, f"`{self.name}` has no such release.")
@@ -67,6 +73,7 @@ class Visit:
 
 
 def may(user: Any, right: str, blend: str) -> bool:
+    """Ask Airflow whether a user may "read", "see runs of", "trigger" or "edit" a blend's DAG."""
     method, entity = _RIGHTS[right]
     details = DagDetails(id=dag_id(blend), team_name=DagModel.get_team_name(dag_id(blend)))
     return get_auth_manager().is_authorized_dag(
@@ -75,7 +82,10 @@ def may(user: Any, right: str, blend: str) -> bool:
 
 
 def may_see_errors(user: Any) -> bool:
-    """A broken file has no DAG to ask about, so this takes the right to read them all."""
+    """Whether a user may see the errors of broken blend files.
+
+    A broken file has no DAG to ask about, so this takes the right to read them all.
+    """
     manager = get_auth_manager()
     return manager.is_authorized_dag(method="GET", user=user) and manager.is_authorized_view(
         access_view=AccessView.IMPORT_ERRORS, user=user
@@ -88,11 +98,13 @@ def _require(user: Any, right: str, blend: str) -> None:
 
 
 def blends_folder() -> Path:
+    """Where the blends are: `CUVEE_BLENDS`, or else `include/blends` beside the DAG folder."""
     beside_dags = Path(conf.get("core", "dags_folder")).parent / "include" / "blends"
     return Path(os.environ.get("CUVEE_BLENDS") or beside_dags)
 
 
 def found_blends() -> Found:
+    """The blends that are on disk now. They are parsed again only when a file changes."""
     place = blends_folder()
     files = (path for path in (place, *place.glob("*")) if path.is_file())
     return _parsed(place, tuple((path, path.stat().st_ctime_ns) for path in files))
@@ -100,10 +112,12 @@ def found_blends() -> Found:
 
 @lru_cache(maxsize=1)
 def _parsed(place: Path, stamps: object) -> Found:
+    """`stamps` is unused here: it is part of the cache's key."""
     return find_blends(place)
 
 
 def _visit(blend: str, user: GetUserDep) -> Visit:
+    """The dependency of every route that names a blend: check the right to read it, and find it."""
     # Before looking, so that a refusal says nothing of which blends exist.
     _require(user, "read", blend)
     for file in found_blends().blends:
@@ -116,13 +130,20 @@ VisitDep = Annotated[Visit, Depends(_visit)]
 
 
 def require_own_form(request: Request) -> None:
-    """The login is a cookie, which a browser would also send with another site's form."""
-    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
-    hosts = (request.headers.get("host"), urlsplit(conf.get("api", "base_url", fallback="")).netloc)
-    is_own = (
-        site == "same-origin"
-        if site
-        else origin is None or urlsplit(origin).netloc in filter(None, hosts)
-    )
-    if request.method == "POST" and not is_own:
+    """Refuse a POST that a page of another site sent.
+
+    The login is a cookie, which a browser would also send with another site's form.
+    """
+    if request.method == "POST" and not _is_same_origin(request):
         raise HTTPException(403, "This form was sent from another site.")
+
+
+def _is_same_origin(request: Request) -> bool:
+    if site := request.headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    origin = request.headers.get("origin")
+    if origin is None:
+        # Not a browser, which would have sent one of the two headers.
+        return True
+    hosts = (request.headers.get("host"), urlsplit(conf.get("api", "base_url", fallback="")).netloc)
+    return urlsplit(origin).netloc in filter(None, hosts)

@@ -27,9 +27,11 @@ router = APIRouter()
 
 @dataclass
 class Overview:
+    """One blend's row on the front page. The fields with defaults come from its store."""
+
     visit: Visit
     paused: bool | None
-    last_run: runs.RunState | None
+    last_run: runs.DagRunSummary | None
     latest: Release | None = None
     quality: QualityReport | None = None
     failure: str | None = None
@@ -38,12 +40,14 @@ class Overview:
 
 @router.get("/")
 def all_blends(user: GetUserDep) -> Response:
+    """The front page: each blend that the user may read, with its latest release and last run."""
     found = access.found_blends()
     visits = [Visit(user, one) for one in found.blends if access.may(user, "read", one.blend.name)]
-    overviews = [
-        Overview(visit, runs.is_paused(visit.name), next(iter(_runs(visit, 1)), None))
-        for visit in visits
-    ]
+    overviews = []
+    for visit in visits:
+        recent = _runs(visit, 1)
+        last_run = recent[0] if recent else None
+        overviews.append(Overview(visit, paused=runs.is_paused(visit.name), last_run=last_run))
     return page(
         "blends.html",
         blends=list(read_ahead(_with_latest, overviews)),
@@ -52,6 +56,7 @@ def all_blends(user: GetUserDep) -> Response:
 
 
 def _with_latest(overview: Overview) -> Overview:
+    """Fill in what the blend's store knows, or the reason that it cannot be read."""
     try:
         store, name = overview.visit.store, overview.visit.name
         overview.latest = latest_release(store, name)
@@ -63,12 +68,13 @@ def _with_latest(overview: Overview) -> Overview:
     return overview
 
 
-def _runs(visit: Visit, count: int) -> list[runs.RunState]:
+def _runs(visit: Visit, count: int) -> list[runs.DagRunSummary]:
     return runs.recent_runs(visit.name, count) if visit.may("see runs of") else []
 
 
 @router.get("/dags/{dag_id}")
 def tab_of_dag(dag_id: str, user: GetUserDep) -> Response:
+    """Send the Releases tab, which knows only its DAG's id, to that blend's page."""
     for file in access.found_blends().blends:
         name = file.blend.name
         if discovery.dag_id(name) == dag_id and access.may(user, "read", name):
@@ -78,6 +84,7 @@ def tab_of_dag(dag_id: str, user: GetUserDep) -> Response:
 
 @router.get("/blends/{blend}")
 def blend_history(visit: VisitDep) -> Response:
+    """A blend's page: its releases, the builds that failed their checks, and its recent runs."""
     store = visit.store
     return page(
         "history.html",
@@ -90,7 +97,9 @@ def blend_history(visit: VisitDep) -> Response:
 
 @router.get("/blends/{blend}/releases/{release}")
 def release_page(visit: VisitDep, release: str) -> Response:
-    found, (latest, _) = visit.release(release), read_latest(visit.store, visit.name)
+    """A release's report, with links to its documents."""
+    found = visit.release(release)
+    latest, _ = read_latest(visit.store, visit.name)
     return page(
         "release.html", visit=visit, report=report_of(found), latest=latest and latest.release
     )
@@ -98,6 +107,7 @@ def release_page(visit: VisitDep, release: str) -> Response:
 
 @router.get("/blends/{blend}/failures/{release}")
 def failure_page(visit: VisitDep, release: str) -> Response:
+    """The report of a build that failed its checks, and so was never published."""
     if not RELEASE_ID.fullmatch(release):
         raise HTTPException(404, "There is no such report.")
     return page(
@@ -107,12 +117,14 @@ def failure_page(visit: VisitDep, release: str) -> Response:
 
 @router.get("/blends/{blend}/compare")
 def comparison(visit: VisitDep, before: str, after: str) -> Response:
+    """What changed between two of a blend's releases, as `cuvee diff` finds it."""
     found = diff(visit.release(before), visit.release(after))
     return page("comparison.html", visit=visit, diff=found, before=before, after=after)
 
 
 @router.post("/blends/{blend}/releases/{release}/promote")
 def promote(visit: VisitDep, release: str) -> Response:
+    """Make a release the latest, which is also how to roll back, and tell the audit log."""
     visit.require("edit")
     previous = promote_release(visit.release(release), visit.user.get_name())
     details = {"release": release, "previous": previous}

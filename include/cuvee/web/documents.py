@@ -19,28 +19,36 @@ from cuvee.web.responses import HEADERS, page
 router = APIRouter(prefix="/blends/{blend}/releases/{release}")
 Number = Annotated[int, Query(ge=0)]
 
-TOKENS_A_PAGE, _CHARACTERS_SHOWN, _THUMBNAILS = 2000, 100_000, 12
+TOKENS_A_PAGE = 2000
+_CHARACTERS_SHOWN = 100_000
+_THUMBNAILS = 12
 
 
 @dataclass(frozen=True)
 class Position:
+    """Which document the browser is at: its `number` within one split of one source."""
+
     release: Release
     index: int
+    """The source's place in the manifest."""
     source: SourceEntry
     split: str
     number: int
 
     @property
     def count(self) -> int:
+        """How many documents there are to page through."""
         return self.source.documents_in(self.split)
 
     @property
     def has_images(self) -> bool:
+        """Whether the source's samples are images, which get thumbnails."""
         samples = self.source.recipe.samples
         return bool(samples and SHAPES[samples.sample_type].medium == "image")
 
     @property
     def neighbours(self) -> range:
+        """The numbers of the documents whose thumbnails are shown with this one's."""
         first = self.number - self.number % _THUMBNAILS
         return range(first, min(first + _THUMBNAILS, self.count))
 
@@ -52,12 +60,14 @@ def _position(
     split: Literal["train", "valid", "test"] = "train",
     number: Number = 0,
 ) -> Position:
+    """Read the position from the address. A number past the end means the last document."""
     found = visit.release(release)
     if source >= len(found.manifest.sources):
         raise HTTPException(404, "The release has no such source.")
     entry = found.manifest.sources[source]
     # The form keeps its number when another source is chosen, which may have fewer.
-    return Position(found, source, entry, split, max(min(number, entry.documents_in(split) - 1), 0))
+    last = max(entry.documents_in(split) - 1, 0)
+    return Position(found, index=source, source=entry, split=split, number=min(number, last))
 
 
 PositionDep = Annotated[Position, Depends(_position)]
@@ -65,20 +75,26 @@ PositionDep = Annotated[Position, Depends(_position)]
 
 @router.get("/documents")
 def document(visit: VisitDep, at: PositionDep, token: Number = 0) -> Response:
+    """One document and the row that it came from: a page of its tokens, or a sample's text."""
     values: dict[str, Any] = {"trace": None, "tokens": None, "text": None}
     if at.count:
         group, row = find_document(at.release, at.source, at.split, at.number)
-        values["trace"] = trace = group.trace(row)
+        trace = group.trace(row)
+        values["trace"] = trace
         if place := group.place(row):
-            values |= _tokens(at, *place, min(token, trace.tokens - 1))
+            shard, number = place
+            values |= _tokens(at, shard, number, first=min(token, trace.tokens - 1))
         else:
             sample = read_sample(at.release, at.source, at.split, at.number)
             text = described_sample(sample.parts)
-            values["text"] = text[:_CHARACTERS_SHOWN] + "…" * (len(text) > _CHARACTERS_SHOWN)
+            if len(text) > _CHARACTERS_SHOWN:
+                text = text[:_CHARACTERS_SHOWN] + "…"
+            values["text"] = text
     return page("document.html", visit=visit, at=at, splits=SPLITS, **values)
 
 
 def _tokens(at: Position, shard: Shard, number: int, first: int) -> dict[str, Any]:
+    """The template's values for the page of a document's tokens that starts at `first`."""
     reader, within = DocumentReader(at.release), slice(first, first + TOKENS_A_PAGE)
     ids = reader.ids(shard, number, within)
     trained = reader.trained(at.source, shard, number, within)
@@ -86,20 +102,21 @@ def _tokens(at: Position, shard: Shard, number: int, first: int) -> dict[str, An
     return {
         "tokens": list(tokens),
         "first": first,
-        "step": TOKENS_A_PAGE,
+        "page_size": TOKENS_A_PAGE,
         "has_mask": bool(trained),
     }
 
 
 @router.get("/rejected")
 def rejected(visit: VisitDep, at: PositionDep) -> Response:
+    """The first rows of a source that were left out, for each reason."""
     examples = at.release.rejected().get(at.source.name, [])
     return page("rejected.html", visit=visit, at=at, examples=examples)
 
 
 @router.get("/thumbnail")
 def thumbnail(at: PositionDep, size: Annotated[int, Query(ge=16, le=640)] = 184) -> Response:
-    """Drawn anew, so that no byte of the corpus reaches the browser as a file."""
+    """A sample's image, drawn anew so that no byte of the corpus reaches the browser as a file."""
     if not (at.has_images and at.count):
         raise HTTPException(404, "That sample has no image.")
     data = next(iter(read_sample(at.release, at.source, at.split, at.number).parts.values()))

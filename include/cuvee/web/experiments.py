@@ -27,12 +27,14 @@ Form = Annotated[dict[str, str], Depends(_posted)]
 
 @router.get("/experiment")
 def experiment_form(visit: VisitDep) -> Response:
+    """The form for a run with another budget, seed or weights."""
     visit.require("trigger")
     return _form_page(visit, {}, None)
 
 
 @router.post("/experiment")
 def start_experiment(visit: VisitDep, form: Form) -> Response:
+    """Start the run that the form describes, or show the form again with what is wrong."""
     visit.require("trigger")
     try:
         conf = _experiment(visit, form)
@@ -43,19 +45,26 @@ def start_experiment(visit: VisitDep, form: Form) -> Response:
 
 @router.post("/build")
 def start_build(visit: VisitDep, form: Form) -> Response:
+    """Start a run of the blend as it is written, with the flags that were ticked."""
     visit.require("trigger")
     return _start(visit, {flag: flag in form for flag in ("refresh", "accept_drift")})
 
 
 @router.get("/run")
 def run_page(visit: VisitDep, id: str) -> Response:
+    """How a DAG run is going, or how it ended, with a link to its release or its failed checks."""
     visit.require("see runs of")
-    for run in runs.recent_runs(visit.name, 1, id):
-        details = runs.run_details(visit.name, run)
-        hint = details.failure["hint"] if details.failure else ""
-        report = re.search(rf"/{keys.REPORTS}/{re.escape(visit.name)}/([0-9a-f]{{12}})/", hint)
-        return page("run.html", visit=visit, details=details, report=report and report[1])
-    raise HTTPException(404, "There is no such run.")
+    found = runs.recent_runs(visit.name, 1, id)
+    if not found:
+        raise HTTPException(404, "There is no such run.")
+    details = runs.run_details(visit.name, found[0])
+    report = None
+    if details.failure:
+        # The hint of a build that failed its checks has the path of its report.
+        path = rf"/{keys.REPORTS}/{re.escape(visit.name)}/([0-9a-f]{{12}})/"
+        if match := re.search(path, details.failure["hint"]):
+            report = match[1]
+    return page("run.html", visit=visit, details=details, report=report)
 
 
 def _form_page(visit: Visit, form: dict[str, str], error: BlendError | None) -> Response:
@@ -69,7 +78,11 @@ def _form_page(visit: Visit, form: dict[str, str], error: BlendError | None) -> 
 
 
 def _weight_fields(visit: Visit) -> dict[str, Any]:
-    """Named for their sources, so that a form which outlives an edit cannot weigh the wrong one."""
+    """The source of each weight in the form, by the field's name.
+
+    Fields are named for their sources, so that a form which outlives an edit cannot weigh the wrong
+    one.
+    """
     sources = visit.file.blend.sources
     return {f"weight-{digest(one.name)[:8]}": one for one in sources if not one.join}
 
@@ -92,6 +105,7 @@ def _experiment(visit: Visit, form: dict[str, str]) -> dict[str, Any]:
 
 
 def _start(visit: Visit, conf: dict[str, Any]) -> Response:
+    """Trigger the DAG and go to the run's page, unless the run would never begin."""
     paused = runs.is_paused(visit.name)
     if paused is None:
         raise HTTPException(409, "Airflow has not read this blend yet. Try again in a minute.")

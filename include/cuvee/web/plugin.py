@@ -9,6 +9,8 @@ from cuvee.web.address import PREFIX, ROOT
 
 
 class _LazyApp:
+    """Stands in for the application, which is imported only when a page is first asked for."""
+
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         from cuvee.web.app import app
 
@@ -16,7 +18,7 @@ class _LazyApp:
 
 
 def _icon() -> str:
-    """In one grey that shows on the light, the dark and the selected background."""
+    """A wine glass, in one grey that shows on the light, the dark and the selected background."""
     glass = "M7 3h10l1 6a6 6 0 0 1-12 0zM12 15v6M8 21h8M6.3 8h11.4"
     svg = (
         '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke-width="2" '
@@ -26,6 +28,7 @@ def _icon() -> str:
 
 
 def _view(name: str, destination: str, path: str) -> dict[str, Any]:
+    """An entry in Airflow's UI, at `destination`, that shows the catalogue's `path` in a frame."""
     return {
         "name": name,
         "href": ROOT + path,
@@ -37,6 +40,8 @@ def _view(name: str, destination: str, path: str) -> dict[str, Any]:
 
 
 class Catalogue(AirflowPlugin):
+    """Mounts the catalogue in Airflow's API server, with a Blends entry and a Releases tab."""
+
     name = "cuvee"
     fastapi_apps = [{"app": _LazyApp(), "url_prefix": PREFIX, "name": "Cuvee"}]  # noqa: RUF012
     external_views = [  # noqa: RUF012

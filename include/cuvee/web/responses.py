@@ -15,8 +15,10 @@ HEADERS = {
 
 
 def page(template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    """Render one of the catalogue's templates with `values`, as a response."""
     return HTMLResponse(render(template, __package__, root=ROOT, **values), status, HEADERS)
 
 
 def redirect(path: str) -> RedirectResponse:
+    """Send the browser to a path of the catalogue, with a GET even after a form's POST."""
     return RedirectResponse(ROOT + path, 303)

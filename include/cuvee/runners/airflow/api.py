@@ -11,12 +11,15 @@ _ATTEMPTS = 5
 
 
 class Api:
+    """A session with one Airflow's API server, which signs in whenever it is refused."""
+
     def __init__(self, url: str, user: str, password: str) -> None:
         # A proxy from the environment must not see the password.
         self._client = httpx2.Client(base_url=url, timeout=60, trust_env=False)
         self._login = {"username": user, "password": password}
 
     def is_healthy(self) -> bool:
+        """Whether the server answers, and reports that its database and scheduler are up."""
         try:
             health = self._client.get("/api/v2/monitor/health").json()
         except (httpx2.HTTPError, ValueError):
@@ -24,16 +27,22 @@ class Api:
         return all(health[part]["status"] == "healthy" for part in ("metadatabase", "scheduler"))
 
     def get(self, path: str, **query: Any) -> Any:
-        """None for what does not exist."""
+        """Fetch a path below `/api/v2`. Returns None for what does not exist."""
         return self.request("GET", path, params=query)
 
     def request(self, method: str, path: str, **options: Any) -> Any:
+        """Call the API, and return the reply's JSON, or None for a 404.
+
+        A network error, a server error or an expired login is tried again a few times.
+        """
         problem = ""
         for attempt in range(_ATTEMPTS):
             try:
                 reply = self._client.request(method, f"/api/v2/{path}", **options)
-                if reply.is_success or reply.status_code == 404:
-                    return reply.json() if reply.is_success else None
+                if reply.is_success:
+                    return reply.json()
+                if reply.status_code == 404:
+                    return None
                 problem = f"HTTP {reply.status_code} {reply.text[:300]}"
                 if reply.status_code in (401, 403):
                     self._sign_in()

@@ -12,9 +12,10 @@ from cuvee.core.secrets import connection_prefix
 
 
 def credentials(of_sources: Iterable[str] = ()) -> dict[str, str]:
-    """The Hub's, the store's, and those of the connections that sources name.
+    """The environment variables that let a task reach the Hub, the store and its sources.
 
-    A default connection that does not exist gives nothing: the libraries use their usual chain.
+    `of_sources` are the connections that sources name. A default connection that does not exist
+    gives nothing, and the libraries then use their usual chain.
     """
     found = {}
     hub = _connection("CUVEE_HUB_CONNECTION", "huggingface_default")
@@ -53,6 +54,7 @@ def _aws_variables(aws: Connection) -> dict[str, str]:
 
 
 def _connection(variable: str, default: str) -> Connection | None:
+    """The connection that `variable` names, which must exist, or else the default if it does."""
     name = os.environ.get(variable) or default
     try:
         return cast(Connection, Connection.get(name))

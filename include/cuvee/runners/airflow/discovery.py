@@ -9,19 +9,26 @@ from cuvee.core.errors import BlendError, CuveeError
 
 @dataclass(frozen=True)
 class Found:
+    """The blend files of a folder: those that loaded, and an error for each of the others."""
+
     blends: list[BlendFile]
     errors: list[CuveeError]
 
 
 def dag_id(blend: str) -> str:
+    """The id of a blend's DAG, which is also the name of its asset."""
     return f"cuvee_{blend}"
 
 
 def find_blends(place: Path) -> Found:
-    """The blends in a folder, or the one in a file."""
+    """Load the blends in a folder, or the one in a file. Errors are returned, not raised."""
     if not place.exists():
-        return Found([], [BlendError(f"{place} does not exist", "point CUVEE_BLENDS at a folder")])
-    paths = sorted(place.glob("[!.]*.y*ml")) if place.is_dir() else [place]
+        missing = BlendError(f"{place} does not exist", "point CUVEE_BLENDS at a folder")
+        return Found(blends=[], errors=[missing])
+    paths = [place]
+    if place.is_dir():
+        # Both `.yaml` and `.yml`, but no hidden file.
+        paths = sorted(place.glob("[!.]*.y*ml"))
     blends: dict[str, BlendFile] = {}
     errors = []
     for path in paths:
@@ -38,6 +45,10 @@ def find_blends(place: Path) -> Found:
 
 
 def raise_blend_errors(place: Path) -> None:
-    """Called from a DAG file of its own, so that Airflow shows the errors and keeps the rest."""
+    """Raise one error that lists every broken blend file, if there is any.
+
+    It is called from a DAG file of its own, so that Airflow shows the errors and keeps the other
+    DAGs.
+    """
     if errors := find_blends(place).errors:
         raise ValueError("\n\n".join(map(str, errors)))

@@ -36,6 +36,8 @@ _DAG_HEADER = (
 
 @dataclass(frozen=True)
 class Server:
+    """A running Airflow: its address, its folder, a client, and any processes that are ours."""
+
     url: str
     home: Path
     api: Api
@@ -43,15 +45,18 @@ class Server:
 
     @property
     def password_file(self) -> Path:
+        """Where Airflow's simple auth manager reads each user's password."""
         return self.home / "passwords.json"
 
     def check_alive(self) -> None:
+        """Raise if a component has stopped, so that no one waits on a dead server."""
         for name, process in self.processes.items():
             if process.poll() is not None:
                 raise TransientError(f"Airflow's {name} stopped", f"see {self.home / name}.log")
 
 
 def require_airflow() -> None:
+    """Raise, with the command that installs it, if Airflow is missing."""
     if find_spec("airflow") is None:
         hint = "install Cuvee's `airflow` extra: `pip install '.[airflow]'` in its checkout"
         raise CuveeError("this command needs Airflow, which is not installed", hint)
@@ -61,7 +66,11 @@ def require_airflow() -> None:
 def embedded_airflow(
     home: Path, blends: Path, port: int = 0, store: str | None = None, schedules: bool = True
 ) -> Iterator[Server]:
-    """Start Airflow and wait until it answers; afterwards, stop all that it started."""
+    """Start Airflow and wait until it answers; afterwards, stop all that it started.
+
+    `blends` is a folder or one file, and a `port` of 0 takes any free one. With `schedules` off, a
+    DAG runs only when it is triggered.
+    """
     require_airflow()
     home, port = home.absolute(), _free_port(port)
     with ExitStack() as cleanup:
@@ -98,7 +107,7 @@ def embedded_airflow(
 
 
 def _prepare_home(home: Path, cleanup: ExitStack) -> str:
-    """Claim the folder, write the DAG files, and return the password."""
+    """Lock the folder against other Cuvees, write the DAG files, and return the password."""
     home.mkdir(parents=True, exist_ok=True)
     if any(home.iterdir()) and not (home / "cuvee.lock").exists():
         raise CuveeError(f"{home} holds files that are not Cuvee's", "choose another `--home`")
@@ -122,6 +131,7 @@ def _prepare_home(home: Path, cleanup: ExitStack) -> str:
 def _environment(
     server: Server, blends: Path, port: int, store: str | None, schedules: bool
 ) -> dict[str, str]:
+    """The variables of Airflow's components: the caller's, with Cuvee's settings for Airflow's."""
     # Settings meant for another Airflow would point this one at its database.
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("AIRFLOW__")}
     settings = {
@@ -144,21 +154,24 @@ def _environment(
         "SCHEDULER__TASK_QUEUED_TIMEOUT": 86_400,
         "SCHEDULER__USE_JOB_SCHEDULE": schedules,
     }
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    direct = ",".join(filter(None, ["127.0.0.1", direct]))
-    return inherited | {
-        **{f"AIRFLOW__{name}": str(value) for name, value in settings.items()},
-        **({"CUVEE_STORE": store} if store else {}),
+    no_proxy = "127.0.0.1"
+    if callers := os.environ.get("no_proxy") or os.environ.get("NO_PROXY"):
+        no_proxy += f",{callers}"
+    environment = inherited | {f"AIRFLOW__{name}": str(value) for name, value in settings.items()}
+    if store:
+        environment["CUVEE_STORE"] = store
+    return environment | {
         "AIRFLOW_HOME": str(server.home),
         "AIRFLOW_CONFIG": str(server.home / "airflow.cfg"),
         "CUVEE_BLENDS": str(blends),
         "CUVEE_HUB_POOL": _HUB_POOL,
-        "NO_PROXY": direct,
-        "no_proxy": direct,
+        "NO_PROXY": no_proxy,
+        "no_proxy": no_proxy,
     }
 
 
 def _free_port(port: int) -> int:
+    """The port itself if nothing listens on it, or for 0 one that the system picks."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -170,14 +183,18 @@ def _free_port(port: int) -> int:
 
 
 def _stop_tree(process: subprocess.Popen[bytes]) -> None:
-    """Airflow's components leave their children running, and tasks change their process group."""
+    """Kill a component and all of its descendants.
+
+    A signal to the component or its group would miss some: components leave their children running,
+    and tasks change their process group.
+    """
     import psutil
 
     if process.poll() is not None:
         return
     with suppress(psutil.NoSuchProcess):
         root = psutil.Process(process.pid)
-        # Nothing here needs a graceful end: steps survive any death, and so does SQLite.
+        # Nothing here needs a graceful end: stages survive any death, and so does SQLite.
         root.suspend()
         for member in [*root.children(recursive=True), root]:
             with suppress(psutil.NoSuchProcess):

@@ -25,7 +25,7 @@ WatchTasks = Callable[[str, str], None]
 
 
 def trigger(server: Server, blend: str, conf: dict[str, Any]) -> str:
-    """Start a run, and return its path in the API."""
+    """Start a run of a blend's DAG, once Airflow has parsed it, and return its path in the API."""
     api, dag = server.api, f"dags/{dag_id(blend)}"
     deadline = time.monotonic() + _PARSE_SECONDS
     while (found := api.get(dag)) is None or found["is_stale"]:
@@ -49,6 +49,10 @@ def follow(
     watch: ProgressListener = lambda _: None,
     watch_tasks: WatchTasks = lambda task, state: None,
 ) -> Result:
+    """Wait for a DAG run to end, and return its result or raise the error that failed it.
+
+    Meanwhile `watch` hears each stage's progress, and `watch_tasks` each task's new state.
+    """
     seen: dict[tuple[str, int], str | None] = {}
     task_ref = None
     while True:
@@ -60,7 +64,9 @@ def follow(
             if task["state"] and seen.get((name, index)) != task["state"]:
                 watch_tasks(name if index < 0 else f"{name}[{index}]", task["state"])
             seen[name, index] = task["state"]
-        if task_ref := task_ref or _xcom(server, run, "resolve", "return_value"):
+        if not task_ref:
+            task_ref = _xcom(server, run, "resolve", "return_value")
+        if task_ref:
             _report_progress(msgspec.convert(task_ref, TaskRef), watch)
         if state == "success":
             return msgspec.convert(_xcom(server, run, "publish", "return_value"), Result)
@@ -70,11 +76,13 @@ def follow(
 
 
 def task_instances(server: Server, run: str) -> list[dict[str, Any]]:
+    """Every task instance of a DAG run, in the order that they started."""
     tasks: list[dict[str, Any]] = []
     while True:
         page = server.api.get(f"{run}/taskInstances", limit=_PAGE, offset=len(tasks))
         tasks += page["task_instances"]
         if len(page["task_instances"]) < _PAGE:
+            # A tilde sorts after every date, so those that have not started come last.
             return sorted(tasks, key=lambda task: task["start_date"] or "~")
 
 
@@ -84,25 +92,31 @@ def _xcom(server: Server, run: str, task: str, key: str, index: int = -1) -> Any
 
 
 def _report_progress(task_ref: TaskRef, watch: ProgressListener) -> None:
-    store, by_stage = open_store(task_ref.store), dict[str, list[Progress]]()
+    """Add up, by stage, the progress that each task has left in the run's state."""
+    store = open_store(task_ref.store)
+    by_stage: dict[str, list[Progress]] = {}
     # The bars are a courtesy: the store's credentials may be in Airflow alone.
     with suppress(CuveeError):
-        for stat in sorted(
-            store.walk(f"{keys.RUNS}/{task_ref.run}/progress"), key=lambda s: s.modified
-        ):
+        files = store.walk(f"{keys.RUNS}/{task_ref.run}/progress")
+        for stat in sorted(files, key=lambda stat: stat.modified):
             if progress := store.load_if_sound(stat.key, Progress):
                 by_stage.setdefault(progress.stage, []).append(progress)
     for stage, tasks in by_stage.items():
-        sums = (sum(getattr(task, name) for task in tasks) for name in ("size", "done", "tokens"))
-        watch(Progress(stage, *sums))
+        size = sum(task.size for task in tasks)
+        done = sum(task.done for task in tasks)
+        tokens = sum(task.tokens for task in tasks)
+        watch(Progress(stage, size=size, done=done, tokens=tokens))
 
 
 def _failure(server: Server, run: str, tasks: list[dict[str, Any]]) -> CuveeError:
+    """The error that a failed task left in XCom, or else a pointer to the logs."""
     failed = [task for task in tasks if task["state"] == "failed"]
     for task in failed:
         if found := _xcom(server, run, task["task_id"], "failure", task["map_index"]):
             failure = msgspec.convert(found, Failure)
-            logs = f" (logs: {server.home / 'logs'})" if failure.retryable else ""
-            return CuveeError(failure.message, failure.hint + logs)
+            hint = failure.hint
+            if failure.retryable:
+                hint += f" (logs: {server.home / 'logs'})"
+            return CuveeError(failure.message, hint)
     names = ", ".join(task["task_id"] for task in failed) or "the run"
     return CuveeError(f"{names} failed", f"see the logs in {server.home / 'logs'}")

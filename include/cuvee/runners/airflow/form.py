@@ -16,6 +16,7 @@ _EXPERIMENT = "Experiment (published, but not made the latest)"
 
 
 def fields(blend: Blend) -> dict[str, Param]:
+    """The DAG's parameters, which Airflow shows as its trigger form."""
     budget = f"{blend.target_tokens:,}" if blend.target_tokens else "every source in full"
     return {
         "refresh": Param(
@@ -70,10 +71,16 @@ def fields(blend: Blend) -> dict[str, Param]:
 
 
 def request(file: BlendFile, dag_run: Any) -> dict[str, Any]:
+    """Turn a DAG run's filled-in form into the `Request` for `resolve`, as plain data.
+
+    A field that was left empty keeps the blend's value. A scheduled run always refreshes.
+    """
     known = fields(file.blend)
     given = {key: value for key, value in (dag_run.conf or {}).items() if value not in (None, "")}
     # A mistyped override must not turn an experiment into the latest release.
-    for key in given.keys() - known.keys():
+    unknown = given.keys() - known.keys()
+    if unknown:
+        key = min(unknown)
         raise BlendError(f"the run has unknown field `{key}`", suggest(key, known, "fields"))
     if dag_run.run_type == "scheduled":
         given["refresh"] = True

@@ -10,6 +10,7 @@ from cuvee.spec.resources import StageResources
 
 
 def task_options(resources: StageResources, uses_hub: bool = False) -> dict[str, Any]:
+    """A stage's `resources` as arguments for Airflow's `task`, without those that are unset."""
     options = {
         "queue": resources.queue,
         "max_active_tis_per_dagrun": resources.concurrency,
@@ -21,7 +22,7 @@ def task_options(resources: StageResources, uses_hub: bool = False) -> dict[str,
 
 
 def shared_folders() -> list[str] | None:
-    """None if every task runs on this machine."""
+    """The local folders that every worker mounts, or None if every task runs on this machine."""
     in_pod = "AIRFLOW_IS_K8S_EXECUTOR_POD" in os.environ
     if _executors() == "LocalExecutor" and not in_pod:
         return None
@@ -33,13 +34,15 @@ def _executors() -> str:
 
 
 def _pod_override(resources: StageResources) -> dict[str, Any] | None:
+    """The CPUs and memory of a task's pod, if the blend sets either and tasks run in pods."""
     if not (resources.cpus or resources.memory) or "Kubernetes" not in _executors():
         return None
     from kubernetes.client import models
 
     # An override replaces all of the template's resources, so the half left unsaid needs a value.
     cpus = resources.cpus or 1
-    memory = str(resources.memory or (max(int(cpus), 1) + 2) * GIB)
+    workers = max(int(cpus), 1)
+    memory = str(resources.memory or (workers + 2) * GIB)
     # No CPU limit: throttling only slows a task, and it starts no more processes than it requests.
     wanted = models.V1ResourceRequirements(
         requests={"cpu": f"{round(cpus * 1000)}m", "memory": memory}, limits={"memory": memory}

@@ -1,4 +1,4 @@
-"""The body of every task: find the credentials, hand over the step, report how it went."""
+"""The body of every task: find the credentials, hand over the stage, report how it went."""
 
 import logging
 from collections.abc import Callable
@@ -20,17 +20,25 @@ log = logging.getLogger("airflow.task")
 def run_stage(
     stage: str, task_ref: Callable[[], dict[str, Any]], source: str | None, blend: Blend
 ) -> Any:
+    """Run the stage with this `Stage.key` in a subprocess, and return its result for XCom.
+
+    `task_ref` is a function so that an error in making it, such as a wrong trigger form, is
+    reported like a stage's own. A failure is also left in XCom, for `cuvee run` and the catalogue.
+    """
     try:
-        request = StageRequest(stage, task_ref(), source, blend.resources.of(stage).cpus)
+        request = StageRequest(stage, task_ref(), source, cpus=blend.resources.of(stage).cpus)
         secrets = credentials(blend.s3_connections)
         outcome = run_in_subprocess(request, secrets, lambda line: log.info("%s", line))
     except CuveeError as error:
         outcome = Outcome(failure=Failure(error.message, error.hint, retryable=False))
     if failure := outcome.failure:
         get_current_context()["ti"].xcom_push("failure", msgspec.to_builtins(failure))
-        # Airflow does not retry after AirflowFailException.
-        kind = AirflowException if failure.retryable else AirflowFailException
-        raise kind(printable(f"{failure.message}\n\nhint: {failure.hint}"))
-    for warning in outcome.result["warnings"] if stage == "publish" else ():
-        log.warning("%s", printable(warning))
+        text = printable(f"{failure.message}\n\nhint: {failure.hint}")
+        if failure.retryable:
+            raise AirflowException(text)
+        # Airflow does not retry after this one.
+        raise AirflowFailException(text)
+    if stage == "publish":
+        for warning in outcome.result["warnings"]:
+            log.warning("%s", printable(warning))
     return outcome.result
