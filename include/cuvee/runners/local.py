@@ -27,17 +27,23 @@ def build(
 
     `workers` defaults to the cores that this process may use, and `watch` hears the progress of
     the mapped stages. `written` stands in for the file that the request names, for a blend made
-    in memory. Any thread may call this: it sets no signal handler and no environment variable.
+    in memory. Any thread may call this: the runner sets no signal handler or variable.
+    CPU time is the process's, so builds that overlap in one process count each other's.
     """
     with ExitStack() as stack:
         resolving = Attempt("resolve")
         with measuring(resolving.cost):
             run = stack.enter_context(temporary_run(request, written))
+        stages = stages_of(run.blend)
+        # Now rather than between stages: a worker forked during another thread's import hangs if
+        # it needs the same module.
+        for stage in stages:
+            stage.load()
         mapper = Mapper(run, workers, watch)
         make_parts(run, dict(enumerate(run.blend.budgets)), mapper)
 
         returned: dict[str, Any] = {"resolve": run.task_ref}
-        for stage in stages_of(run.blend):
+        for stage in stages:
             if stage.name == "resolve" or stage.per_source:
                 continue
             if stage.mapped:
