@@ -1,23 +1,31 @@
-"""Runs rules with Great Expectations."""
+"""Evaluates the quality rules with Great Expectations, and words what fails."""
 
-import gc
 import logging
-import os
+import threading
+import warnings
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from cuvee.core.errors import BlendError, suggest
+from cuvee.core.process_state import (
+    gc_paused,
+    restoring_warnings,
+    scoped_environment,
+    scoped_log_level,
+)
 from cuvee.quality.metrics import MetricRow
 from cuvee.quality.rules import Rule
 from cuvee.spec.findings import Check
 
-# Great Expectations reads these when it is imported.
-os.environ["GX_ANALYTICS_ENABLED"] = "false"
-logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
+# The library keeps one context for the whole process, so threads take turns with it.
+_library_lock = threading.RLock()
 
 
 def run_rules(rules: list[Rule], tables: dict[str, list[MetricRow]]) -> list[Check]:
+    """Judge a release's tables of metrics. Gives one check for each rule, in the rules' order."""
     # Rules over the same rows go as one suite, which shares their metrics and set-up.
     groups: defaultdict[tuple[str, tuple[str, ...]], list[Rule]] = defaultdict(list)
     for rule in rules:
@@ -26,25 +34,56 @@ def run_rules(rules: list[Rule], tables: dict[str, list[MetricRow]]) -> list[Che
     for (table, sources), group in groups.items():
         rows = [row for row in tables[table] if not sources or row["source"] in sources]
         results = _validate(group, rows)
-        checks |= {rule.name: _check(rule, rows, results[rule.name]) for rule in group}
+        for rule in group:
+            checks[rule.name] = _check(rule, rows, results[rule.name])
     return [checks[rule.name] for rule in rules]
 
 
+def configured(rule: Rule) -> Any:
+    """The Great Expectations object for a rule. Raises if the blend got it wrong."""
+    kind, kwargs = rule.expectation.type, rule.expectation.kwargs
+    with _great_expectations():
+        from great_expectations.expectations import registry
+
+        known = registry.list_registered_expectation_implementations()
+        if kind not in known:
+            message = f"{rule.name} has unknown type `{kind}`"
+            raise BlendError(message, suggest(kind, known, "expectations"))
+        # A condition would be evaluated as code.
+        if kwargs.keys() & {"row_condition", "condition_parser"}:
+            raise BlendError(f"{rule.name} has a `row_condition`", "pick its rows with `sources`")
+        try:
+            return registry.get_expectation_impl(kind)(**kwargs)
+        except Exception as error:
+            problem = " ".join(str(error).split())
+            hint = f"correct the `kwargs` of `{kind}`"
+            raise BlendError(f"{rule.name}: {problem}", hint) from None
+
+
+@contextmanager
+def _great_expectations() -> Iterator[Any]:
+    """The library, silent and without telemetry for the length of the block."""
+    with (
+        _library_lock,
+        scoped_environment({"GX_ANALYTICS_ENABLED": "false"}, override=True),
+        scoped_log_level("great_expectations", logging.CRITICAL),
+        restoring_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        yield _import_library()
+
+
 @cache
-def _library() -> Any:
+def _import_library() -> Any:
     """Collecting garbage among its million objects would add a third to the import's seconds."""
-    gc.disable()
-    try:
+    with gc_paused():
         import great_expectations
-    finally:
-        gc.freeze()
-        gc.enable()
     return great_expectations
 
 
 @cache
-def _whole_table() -> Any:
-    gx = _library()
+def _batch_definition(gx: Any) -> Any:
+    """What the library needs to take a data frame as one batch. It keeps nothing on disk."""
     from great_expectations.data_context.types.base import ProgressBarsConfig
 
     context = gx.get_context(mode="ephemeral")
@@ -54,15 +93,18 @@ def _whole_table() -> Any:
 
 
 def _validate(rules: list[Rule], rows: list[MetricRow]) -> dict[str, Any]:
-    gx = _library()
-    import pandas as pd
+    """Run the rules as one suite. Gives the library's result for each, by the rule's name."""
+    with _great_expectations() as gx:
+        import pandas as pd
 
-    batch = _whole_table().get_batch({"dataframe": pd.DataFrame(rows)})
-    expectations = [configured(rule) for rule in rules]
-    for rule, expectation in zip(rules, expectations, strict=True):
-        expectation.meta = {"rule": rule.name}
-    suite = gx.ExpectationSuite("cuvee", expectations)
-    results = batch.validate(suite, result_format="COMPLETE").results
+        batch = _batch_definition(gx).get_batch({"dataframe": pd.DataFrame(rows)})
+        expectations = []
+        for rule in rules:
+            expectation = configured(rule)
+            expectation.meta = {"rule": rule.name}
+            expectations.append(expectation)
+        suite = gx.ExpectationSuite("cuvee", expectations)
+        results = batch.validate(suite, result_format="COMPLETE").results
     return {result.expectation_config.meta["rule"]: result for result in results}
 
 
@@ -73,26 +115,8 @@ def _check(rule: Rule, rows: list[MetricRow], result: Any) -> Check:
     return Check(rule.name, wanted.severity, bool(result.success), findings, record)
 
 
-def configured(rule: Rule) -> Any:
-    """The Great Expectations object for a rule. Raises if the blend got it wrong."""
-    from great_expectations.expectations import registry
-
-    kind, kwargs = rule.expectation.type, rule.expectation.kwargs
-    known = registry.list_registered_expectation_implementations()
-    if kind not in known:
-        message = f"{rule.name} has unknown type `{kind}`"
-        raise BlendError(message, suggest(kind, known, "expectations"))
-    # A condition would be evaluated as code.
-    if kwargs.keys() & {"row_condition", "condition_parser"}:
-        raise BlendError(f"{rule.name} has a `row_condition`", "pick its rows with `sources`")
-    try:
-        return registry.get_expectation_impl(kind)(**kwargs)
-    except Exception as error:
-        problem = " ".join(str(error).split())
-        raise BlendError(f"{rule.name}: {problem}", f"correct the `kwargs` of `{kind}`") from None
-
-
 def _findings(rule: Rule, rows: list[MetricRow], result: Any) -> list[str]:
+    """Say why a rule failed: a line for each source at fault, or one for the whole table."""
     wanted = rule.expectation
     failed = [rows[index] for index in result.result.get("unexpected_index_list") or ()]
     if rule.finding and failed:
@@ -105,6 +129,5 @@ def _findings(rule: Rule, rows: list[MetricRow], result: Any) -> list[str]:
         return [f"source `{row['source']}` fails {subject} with {value}" for row, value in pairs]
     if "observed_value" in result.result:
         return [f"{subject} fails with {result.result['observed_value']}"]
-    return [
-        f"{subject} could not be evaluated; the columns are {', '.join(rows[0] if rows else ())}"
-    ]
+    columns = ", ".join(rows[0]) if rows else ""
+    return [f"{subject} could not be evaluated; the columns are {columns}"]

@@ -1,6 +1,6 @@
-"""fastokens for speed, guarded by the reference for exactness."""
+"""Turns text into ids: with fastokens for speed, audited against the reference for exactness."""
 
-import os
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cuvee.core.process_state import scoped_environment
 from cuvee.core.units import KIB
 from cuvee.tokens import probes
 from cuvee.tokens.reference import load_reference
@@ -20,26 +21,42 @@ _LONGEST_AUDIT = 64 * KIB
 Encoded = tuple[NDArray[np.uint32], NDArray[np.int64]]
 
 
+# Cuvee scales by processes; threads within each would only compete. fastokens reads its variables
+# once, when it first encodes, and `tokenizers` reads its own at every call.
+_ENCODER_ENVIRONMENT = {
+    "FASTOKENS_BPE_THREADS": "1",
+    "RAYON_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    # Or transformers, for a tokenizer that needs its own class, remarks that torch is missing.
+    "TRANSFORMERS_NO_ADVISORY_WARNINGS": "1",
+}
+
+
+def encoder_environment() -> AbstractContextManager[None]:
+    """Keep the encoders on the calling thread, for a block that loads one or runs the reference."""
+    return scoped_environment(_ENCODER_ENVIRONMENT)
+
+
 class MismatchError(Exception):
     """The audit caught fastokens giving other ids than the reference."""
 
 
 class Engine:
-    """Both encoders of one tokenizer. Loading takes seconds, so a process keeps it."""
+    """Both encoders of one tokenizer. Loading takes seconds, so a process keeps it.
+
+    Throughout, `framed` asks for the special tokens that the tokenizer puts around a text.
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
-        # Cuvee scales by processes; threads within each would only compete.
-        os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
-        os.environ.setdefault("RAYON_NUM_THREADS", "1")
-        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         self.snapshot = snapshot
-        self.reference = load_reference(snapshot)
-        self.frame_length = len(self.reference.encode("", True))
         self._fast: Any = None
-        self.why_slow = self._load_fast()
+        with encoder_environment():
+            self.reference = load_reference(snapshot)
+            self.frame_length = len(self.reference.encode("", True))
+            self.why_slow = self._load_fast()
 
     def fast(self, texts: list[str], framed: bool) -> Encoded | None:
-        """None if fastokens refuses any of the texts."""
+        """Encode with fastokens, unaudited. None if it refuses any of the texts."""
         try:
             ids, ends = self._fast.encode_batch_flat(
                 texts, framed, self.snapshot.split_special_tokens
@@ -53,15 +70,27 @@ class Engine:
         return np.frombuffer(ids, np.uint32), bounds[1:] - bounds[:-1]
 
     def slow(self, texts: list[str], framed: bool) -> Encoded:
-        documents = [self.reference.encode(text, framed) for text in texts]
+        """Encode with the reference, whose ids are right by definition."""
+        with encoder_environment():
+            documents = [self.reference.encode(text, framed) for text in texts]
         lengths = np.fromiter(map(len, documents), np.int64, len(documents))
         return np.fromiter(chain.from_iterable(documents), np.uint32, int(lengths.sum())), lengths
 
     def agrees(self, text: str, framed: bool) -> bool:
-        fast = self.fast([text], framed)
-        return fast is None or fast[0].tolist() == self.reference.encode(text, framed)
+        """Whether fastokens gives the reference's ids for a text, or else refuses it."""
+        encoded = self.fast([text], framed)
+        if encoded is None:
+            return True
+        ids, _ = encoded
+        return self.is_exact(ids, text, framed)
+
+    def is_exact(self, ids: NDArray[np.uint32], text: str, framed: bool) -> bool:
+        """Whether these are the ids that the reference gives for a text."""
+        with encoder_environment():
+            return bool(ids.tolist() == self.reference.encode(text, framed))
 
     def _load_fast(self) -> str | None:
+        """Load fastokens and try it on the probes. Gives the reason if it cannot be used."""
         import fastokens
 
         if not self.snapshot.definition:
@@ -86,6 +115,7 @@ class GuardedEncoder:
     _audit_credit: float = 0
 
     def encode(self, texts: list[str], framed: bool) -> Encoded:
+        """Encode a batch. Raises `MismatchError` if the audit finds a wrong id."""
         if self.why_slow or not texts:
             return self.engine.slow(texts, framed)
         ids, lengths = self._fast_where_possible(texts, framed)
@@ -96,16 +126,23 @@ class GuardedEncoder:
         if encoded := self.engine.fast(texts, framed):
             return encoded
         # It refuses a whole batch for one byte that the vocabulary lacks.
-        pieces = []
+        ids, lengths = [], []
         for text in texts:
             encoded = self.engine.fast([text], framed)
-            self.fallback_documents += encoded is None
-            pieces.append(encoded or self.engine.slow([text], framed))
-        return np.concatenate([p[0] for p in pieces]), np.concatenate([p[1] for p in pieces])
+            if encoded is None:
+                self.fallback_documents += 1
+                encoded = self.engine.slow([text], framed)
+            ids.append(encoded[0])
+            lengths.append(encoded[1])
+        return np.concatenate(ids), np.concatenate(lengths)
 
     def _audit(
         self, texts: list[str], framed: bool, ids: NDArray[np.uint32], lengths: NDArray[np.int64]
     ) -> None:
+        """Check some documents against the reference.
+
+        Each batch earns a credit of characters, and each document checked spends its length.
+        """
         self._audit_credit += sum(map(len, texts)) * AUDITED_SHARE
         ends, index = np.cumsum(lengths), len(ids)
         while self._audit_credit > 0:
@@ -116,7 +153,7 @@ class GuardedEncoder:
                 same = self.engine.agrees(text[:_LONGEST_AUDIT], framed)
             else:
                 written = ids[ends[index] - lengths[index] : ends[index]]
-                same = written.tolist() == self.engine.reference.encode(text, framed)
+                same = self.engine.is_exact(written, text, framed)
             if not same:
                 raise MismatchError
             self._audit_credit -= min(len(text), _LONGEST_AUDIT) + 1
