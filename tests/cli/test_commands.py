@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -16,6 +17,12 @@ def test_init_check_build_inspect(project):
     assert "warning" not in build.stderr
     again = json.loads(project.cuvee("build", "blend.yaml", "--json").stdout)
     assert (again["engine"], again["parts"]) == ("fastokens", {"built": 0, "reused": 2})
+    assert again["work"] == {"tokenized_rows": 0, "filtered_rows": 0, "scored_rows": 0}
+    assert again["stages"]["select"]["jobs"] == 1
+    summary = (
+        r"2 parts built and 0 reused, with fastokens; \d+ tokenized and 0 filtered of \d+ rows"
+    )
+    assert re.search(summary, build.stdout)
     arguments = build.stdout.partition("Give Megatron:")[2]
     assert f"--data-args-path {again['data_blend']} \\\n  --split 98,1,1" in arguments
     assert project.cuvee("inspect", f"blend@{again['release']}").stdout.endswith(arguments)

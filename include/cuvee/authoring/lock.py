@@ -9,23 +9,29 @@ from cuvee.config.blend_file import BlendFile
 from cuvee.config.lock_file import lock_path, lock_text, read_lock
 from cuvee.core.errors import BlendError, abbreviate, suggest
 from cuvee.spec.listing import listed
-from cuvee.spec.lock import Lock
+from cuvee.spec.lock import Lock, SourcePin
 from cuvee.stages.pins import lock_hint, pin_blend, required_lock
 from cuvee.store import Store, keys, open_store
 
 
 class Locked(Struct, frozen=True):
+    """A blend's lock once it has been written or checked. This is the JSON of `cuvee lock`."""
+
     path: str
     changes: list[str]
+    """A line for each pin that was added, moved or dropped."""
     lock: Lock
     warnings: list[str]
 
 
 def write_lock(store: Store, file: BlendFile, upgrade: Sequence[str] | None = None) -> Locked:
-    """Existing pins stay, except those named in `upgrade`. An empty `upgrade` means all."""
+    """Pin all of a blend's inputs in its lock file.
+
+    Existing pins stay, except those named in `upgrade`. An empty `upgrade` means all.
+    """
     path = lock_path(file.path)
     old = read_lock(path)
-    obeyed = old if upgrade is None else _without(file, old, upgrade)
+    obeyed = old if upgrade is None else _without_pins(file, old, upgrade)
     pinned = pin_blend(store, file, obeyed, upgrade or ())
     # With the listing at hand, a later error can name the file that changed.
     for pin, files in zip(pinned.lock.sources, pinned.files, strict=True):
@@ -33,15 +39,34 @@ def write_lock(store: Store, file: BlendFile, upgrade: Sequence[str] | None = No
     new = pinned.lock
     if new != old:
         open_store(str(path.parent)).put(path.name, lock_text(new).encode())
-    return Locked(str(path), _changes(old, new), new, pinned.warnings)
+    return Locked(path=str(path), changes=_changes(old, new), lock=new, warnings=pinned.warnings)
 
 
-def _without(file: BlendFile, lock: Lock | None, names: Sequence[str]) -> Lock | None:
-    """Sources keep their pins here, because `pin_blend` moves those that share a location."""
+def check_lock(store: Store, file: BlendFile) -> Locked:
+    """Fail if the lock does not fit the blend, or what it pins has changed or gone."""
+    path = lock_path(file.path)
+    lock = required_lock(file, path)
+    locations = [source.location for source in file.blend.sources]
+    unused = [f"`{pin.name}`" for pin in lock.sources if pin.location not in locations]
+    if unused:
+        message = f"{path} pins {abbreviate(unused)}, which the blend no longer has"
+        raise BlendError(message, lock_hint(file))
+    pinned = pin_blend(store, file, lock)
+    return Locked(path=str(path), changes=[], lock=lock, warnings=pinned.warnings)
+
+
+def _without_pins(file: BlendFile, lock: Lock | None, names: Sequence[str]) -> Lock | None:
+    """What is left of a lock to obey, when the named pins are upgraded.
+
+    Sources keep their pins here, because `pin_blend` moves those that share a location.
+    """
     sources = [source.name for source in file.blend.sources]
-    known = [*sources, "tokenizer", *(pin.name for pin in (lock.curation if lock else ()))]
-    for name in set(names) - set(known):
-        raise BlendError(f"nothing called `{name}` is pinned", suggest(name, known, "pins"))
+    known = [*sources, "tokenizer"]
+    if lock:
+        known += [pin.name for pin in lock.curation]
+    for name in names:
+        if name not in known:
+            raise BlendError(f"nothing called `{name}` is pinned", suggest(name, known, "pins"))
     if lock is None or not names:
         return None
     others = set(names) - set(sources)
@@ -50,36 +75,28 @@ def _without(file: BlendFile, lock: Lock | None, names: Sequence[str]) -> Lock |
     return replace(lock, tokenizer=tokenizer, curation=steps)
 
 
-def check_lock(store: Store, file: BlendFile) -> Locked:
-    """Fail if the lock does not fit the blend, or what it pins has changed or gone."""
-    path = lock_path(file.path)
-    lock = required_lock(file, path)
-    locations = [source.location for source in file.blend.sources]
-    if unused := [f"`{pin.name}`" for pin in lock.sources if pin.location not in locations]:
-        raise BlendError(
-            f"{path} pins {abbreviate(unused)}, which the blend no longer has", lock_hint(file)
-        )
-    return Locked(str(path), [], lock, pin_blend(store, file, lock).warnings)
-
-
 def _changes(old: Lock | None, new: Lock) -> list[str]:
-    found = []
-    if new.tokenizer and (old is None or old.tokenizer != new.tokenizer):
-        found.append(
-            f"pinned the tokenizer at {(new.tokenizer.commit or new.tokenizer.sha256)[:12]}"
-        )
+    """Describe each pin that differs between two locks."""
+    if old is None:
+        old = replace(new, tokenizer=None, sources=[], curation=[])
+    lines = []
+    if new.tokenizer and new.tokenizer != old.tokenizer:
+        version = new.tokenizer.commit or new.tokenizer.sha256
+        lines.append(f"pinned the tokenizer at {version[:12]}")
     for pin in new.sources:
-        before, state = old and old.pin_for(pin.location), (pin.commit or pin.listing)[:12]
-        if not before:
-            found.append(f"pinned {pin.name} at {state}")
-        elif (before.commit, before.listing) != (pin.commit, pin.listing):
-            found.append(
-                f"moved {pin.name} from {(before.commit or before.listing)[:12]} to {state}"
-            )
-    found += [
-        f"pinned the step {pin.name} at {pin.content[:12]}"
-        for pin in new.curation
-        if old is None or pin not in old.curation
-    ]
-    gone = [pin for pin in old.sources if not new.pin_for(pin.location)] if old else []
-    return found + [f"dropped {pin.name}" for pin in gone]
+        before = old.pin_for(pin.location)
+        if before is None:
+            lines.append(f"pinned {pin.name} at {_short_version(pin)}")
+        elif before.commit != pin.commit or before.listing != pin.listing:
+            lines.append(f"moved {pin.name} from {_short_version(before)} to {_short_version(pin)}")
+    for step in new.curation:
+        if step not in old.curation:
+            lines.append(f"pinned the step {step.name} at {step.content[:12]}")
+    for pin in old.sources:
+        if new.pin_for(pin.location) is None:
+            lines.append(f"dropped {pin.name}")
+    return lines
+
+
+def _short_version(pin: SourcePin) -> str:
+    return (pin.commit or pin.listing)[:12]

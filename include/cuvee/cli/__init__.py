@@ -1,4 +1,8 @@
-"""The `cuvee` command. Commands import what they need when they run, so that help is instant."""
+"""The `cuvee` command: it parses arguments, calls `cuvee.api` or the library, and prints.
+
+A command's docstring is its help. Commands import what they need when they run, so that help is
+instant.
+"""
 
 from typing import Annotated
 
@@ -52,4 +56,5 @@ def tokenize(context: typer.Context) -> None:
 
 
 def main() -> None:
+    """The entry point of the `cuvee` script."""
     run_program(lambda: app(prog_name="cuvee"))

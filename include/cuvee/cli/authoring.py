@@ -1,12 +1,18 @@
 """`cuvee init`, `check`, `lock`, `plan` and `preview`: commands for writing a blend."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
 from cuvee.cli.options import AsJson, BlendPath, Locked, Refresh, StoreUri
 from cuvee.terminal.output import say, say_json, say_table, shortened, warn
+
+if TYPE_CHECKING:
+    from cuvee.api import Plan
+    from cuvee.authoring.preview import Preview
 
 
 def init(
@@ -32,13 +38,17 @@ def check(blend: BlendPath, as_json: AsJson = False) -> None:
     if as_json:
         say_json({"valid": True, "sources": sources, "warnings": warnings})
         return
-    rows = [
-        (source.name, source.location, f"{source.share:.1%}", f"{source.budget or 0:,}")
-        for source in sources
-    ]
-    columns = 4 if sources[0].budget else 3
-    header = ("source", "from", "share", "budget")
-    say_table(header[:columns], [row[:columns] for row in rows], left=2)
+    has_budgets = bool(sources[0].budget)
+    header = ["source", "from", "share"]
+    if has_budgets:
+        header.append("budget")
+    rows = []
+    for source in sources:
+        row = [source.name, source.location, f"{source.share:.1%}"]
+        if has_budgets:
+            row.append(f"{source.budget:,}")
+        rows.append(row)
+    say_table(header, rows, left=2)
     say(f"\n{blend} is valid")
 
 
@@ -54,19 +64,14 @@ def lock(
     as_json: AsJson = False,
 ) -> None:
     """Pin a blend's inputs in a lock file beside it."""
-    from cuvee.authoring.lock import check_lock, write_lock
-    from cuvee.config.blend_file import load_blend
-    from cuvee.store import open_store
+    from cuvee import api
 
     if (check and upgrade) or (sources and not upgrade):
         raise BadParameter("use either `--check` or `--upgrade [NAME]`")
     if sources and not blend.is_file() and Path(sources[-1]).is_file():
         # `cuvee lock --upgrade SOURCE BLEND`
         blend, sources = Path(sources[-1]), [str(blend), *sources[:-1]]
-    file = load_blend(blend)
-    opened = open_store(file.store_uri(store))
-    upgrades = (sources or []) if upgrade else None
-    locked = check_lock(opened, file) if check else write_lock(opened, file, upgrades)
+    locked = api.lock(blend, check=check, upgrade=sources or upgrade, store=store)
     warn(locked.warnings)
     if as_json:
         say_json(locked)
@@ -82,19 +87,21 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show what a build would fetch, reuse and make."""
-    from cuvee.authoring.dry_run import forecast
-    from cuvee.core.units import format_count, format_size
-    from cuvee.spec.requests import Request
-    from cuvee.stages.resolve import temporary_run
+    from cuvee import api
 
-    request = Request(blend=str(blend), store=store, locked=locked, refresh=refresh)
-    with temporary_run(request) as run:
-        warn(run.resolved.warnings)
-        sources = forecast(run)
+    planned = api.plan(blend, store=store, locked=locked, refresh=refresh)
+    warn(planned.warnings)
     if as_json:
-        say_json({"blend": run.blend.name, "sources": sources})
-        return
-    amount = "~tokens" if all(one.is_tokenized for one in run.resolved.recipes) else "~size"
+        say_json({"blend": planned.blend, "sources": planned.sources})
+    else:
+        _say_plan(planned)
+
+
+def _say_plan(planned: Plan) -> None:
+    from cuvee.core.units import format_count, format_size
+
+    sources = planned.sources
+    amount = "~tokens" if planned.all_tokenized else "~size"
     header = ("source", "files", "to fetch", "cached", "to build", amount, "requested", "~share")
     rows = [
         (
@@ -111,8 +118,14 @@ def plan(
         for source in sources
     ]
     say_table((*header, "~epochs"), rows)
-    reasons = [f"{s.name}: {'; '.join(s.why_not_cached)}" for s in sources if s.why_not_cached]
-    say("\n".join(["", "Not cached:", *reasons]) if reasons else "\nEvery part is cached.")
+    reasons = []
+    for source in sources:
+        if source.why_not_cached:
+            reasons.append(f"{source.name}: {'; '.join(source.why_not_cached)}")
+    if reasons:
+        say("\n".join(["", "Not cached:", *reasons]))
+    else:
+        say("\nEvery part is cached.")
 
 
 def preview(
@@ -123,37 +136,33 @@ def preview(
     as_json: AsJson = False,
 ) -> None:
     """Show rows as the model will see them, and rejected ones."""
-    from cuvee.authoring.preview import preview_sources
-    from cuvee.core.errors import BlendError, suggest
-    from cuvee.spec.findings import place
-    from cuvee.spec.requests import Request
-    from cuvee.stages.resolve import temporary_run
+    from cuvee import api
 
-    with temporary_run(Request(blend=str(blend), store=store)) as run:
-        warn(run.resolved.warnings)
-        names = [one.name for one in run.blend.sources]
-        if source is not None and source not in names:
-            raise BlendError(
-                f"the blend has no source `{source}`", suggest(source, names, "sources")
-            )
-        chosen = [index for index, name in enumerate(names) if source in (None, name)]
-        previews = preview_sources(run, chosen, rows)
+    previewed = api.preview(blend, source=source, rows=rows, store=store)
+    warn(previewed.warnings)
     if as_json:
-        say_json({"blend": run.blend.name, "sources": previews})
+        say_json({"blend": previewed.blend, "sources": previewed.sources})
         return
-    for found in previews:
-        dropped = sum(found.dropped.values())
-        say(f"== {found.source}: {dropped:,} of the {found.rows_read:,} rows read were dropped")
-        for shown in found.documents:
-            facts = [place(shown.file, shown.offset, shown.line)]
-            facts += [f"{shown.tokens:,} tokens"] if shown.tokens else []
-            say(f"\n-- {'; '.join(facts + shown.changed)}\n{shortened(shown.text)}")
-        for row in found.rejected:
-            say(
-                f"\n-- {row.place}; dropped: {row.reason} {row.detail}".rstrip()
-                + f"\n{row.excerpt}"
-            )
-        say()
+    for one in previewed.sources:
+        _say_preview(one)
+
+
+def _say_preview(found: Preview) -> None:
+    """Print one source's documents, and then its rejected rows."""
+    from cuvee.spec.findings import place
+
+    dropped = sum(found.dropped.values())
+    say(f"== {found.source}: {dropped:,} of the {found.rows_read:,} rows read were dropped")
+    for document in found.documents:
+        details = [place(document.file, document.offset, document.line)]
+        if document.tokens:
+            details.append(f"{document.tokens:,} tokens")
+        details += document.changed
+        say(f"\n-- {'; '.join(details)}\n{shortened(document.text)}")
+    for row in found.rejected:
+        heading = f"-- {row.place}; dropped: {row.reason} {row.detail}".rstrip()
+        say(f"\n{heading}\n{row.excerpt}")
+    say()
 
 
 COMMANDS = (init, check, lock, plan, preview)

@@ -1,4 +1,4 @@
-"""`cuvee build`, `run` and `up`."""
+"""`cuvee build`, `run` and `up`: commands that make releases, without Airflow or with it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from cuvee.cli.context import opened, user_name
 from cuvee.cli.options import AcceptDrift, AsJson, BlendPath, Locked, Refresh, StoreUri, Workers
-from cuvee.core.units import counted
 from cuvee.terminal.output import note, say, say_json, warn
 
 if TYPE_CHECKING:
@@ -34,21 +32,21 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Build and publish a blend on this machine."""
-    from cuvee.runners import local
-    from cuvee.spec.requests import Request
+    from cuvee import api
     from cuvee.terminal.bars import progress_display
 
-    request = Request(
-        blend=str(blend),
-        store=store,
-        locked=locked,
-        refresh=refresh,
-        accept_drift=accept_drift,
-        requested_by=user_name(),
-    )
     with progress_display() as watch:
-        result = local.build(request, workers, watch)
-    _report(result, as_json)
+        release = api.build(
+            blend,
+            store=store,
+            workers=workers,
+            locked=locked,
+            refresh=refresh,
+            accept_drift=accept_drift,
+            progress=watch,
+        )
+    assert release.result is not None
+    _report(release.result, as_json)
 
 
 def run(
@@ -76,7 +74,8 @@ def run(
     file = load_blend(blend)
     require_airflow()
     check_schedule(file)
-    home, keep_home = Path(tempfile.mkdtemp(prefix="cuvee-airflow-")), False
+    home = Path(tempfile.mkdtemp(prefix="cuvee-airflow-"))
+    keep_home = False
     note("starting Airflow")
     try:
         with (
@@ -92,6 +91,7 @@ def run(
             )
             result = follow(server, dag_run, watch, show_task)
     except CuveeError as error:
+        # A hint may point at a log in that folder.
         keep_home = str(home) in error.hint
         raise
     finally:
@@ -122,9 +122,11 @@ def up(
     from cuvee.runners.airflow.embedded import USER, embedded_airflow, require_airflow
 
     require_airflow()
-    blends = blends or next(
-        folder for folder in (Path("include/blends"), Path()) if folder.is_dir()
-    )
+    if blends is None:
+        usual = Path("include/blends")
+        blends = usual if usual.is_dir() else Path()
+    if store:
+        store = absolute(store)
     found = find_blends(blends)
     if not blends.exists():
         raise found.errors[0]
@@ -133,7 +135,7 @@ def up(
     note(f"starting Airflow with {names}, from {blends.absolute()}")
     with (
         suppress(KeyboardInterrupt),
-        embedded_airflow(home, blends, port, store and absolute(store)) as server,
+        embedded_airflow(home, blends, port, store) as server,
     ):
         say(f"Airflow is at {server.url} with the catalogue under Blends")
         say(f"Sign in as {USER}; the password is in {server.password_file}")
@@ -143,7 +145,9 @@ def up(
 
 
 def _report(result: Result, as_json: bool) -> None:
-    from cuvee.cli.summary import say_release, with_engine
+    """Print what a run published, and what it did to get there."""
+    from cuvee.cli.context import opened
+    from cuvee.cli.summary import described_work, say_release
 
     warn(result.warnings)
     if as_json:
@@ -151,9 +155,8 @@ def _report(result: Result, as_json: bool) -> None:
             note(_LATEST[result.latest])
         say_json(result)
         return
-    work = f"{counted(result.parts.built, 'part')} built and {result.parts.reused:,} reused"
     release = opened(f"{result.blend}@{result.release}", result.store)
-    say_release(release, [f"{work}{with_engine(result.engine)}. {_LATEST[result.latest]}"])
+    say_release(release, [f"{described_work(result, release.manifest)}. {_LATEST[result.latest]}"])
 
 
 COMMANDS = (build, run, up)

@@ -1,4 +1,4 @@
-"""The store, the release and the user that a command works with."""
+"""Opens the store or the release that a command's arguments name."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 
 def opened_store(store: str | None) -> Store:
+    """The store that `--store` names, or else CUVEE_STORE or `./store`."""
     from cuvee.config.blend_file import store_uri
     from cuvee.store import open_store
 
@@ -17,15 +18,7 @@ def opened_store(store: str | None) -> Store:
 
 
 def opened(reference: str, store: str | None) -> Release:
-    from cuvee.releases.catalog import open_release
+    """The release that a RELEASE argument names."""
+    from cuvee import api
 
-    return open_release(opened_store(store), reference)
-
-
-def user_name() -> str:
-    import getpass
-
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "unknown"
+    return api.open_release(reference, store=store).published

@@ -4,13 +4,14 @@ from typing import Annotated
 
 from typer import Option
 
-from cuvee.cli.context import opened, opened_store, user_name
+from cuvee.cli.context import opened, opened_store
 from cuvee.cli.options import AsJson, Reference, StoreUri
 from cuvee.terminal.output import say, say_json, say_table
 
 
 def promote(release: Reference, store: StoreUri = None, as_json: AsJson = False) -> None:
     """Make a release the latest, or roll back to it."""
+    from cuvee.api import user_name
     from cuvee.releases.promote import promote as promote_release
 
     found = opened(release, store)
@@ -44,7 +45,8 @@ def gc(
         say(f"{verb} release {reference}")
     if done.files:
         rows = [
-            (f"{name}/", f"{n:,}", format_size(done.sizes[name])) for name, n in done.files.items()
+            (f"{folder}/", f"{count:,}", format_size(done.sizes[folder]))
+            for folder, count in done.files.items()
         ]
         say_table(("folder", "files", "size"), rows)
     if done.running_builds:

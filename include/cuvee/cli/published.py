@@ -1,4 +1,4 @@
-"""Commands that look at published releases."""
+"""`cuvee releases`, `inspect`, `diff`, `verify`, `pull` and `report`: commands that read."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ def inspect(release: Reference, store: StoreUri = None, as_json: AsJson = False)
     from cuvee.releases.funnel import funnel
 
     found = opened(release, store)
-    manifest, facts, report = found.manifest, found.facts(), found.quality()
+    manifest, run_info, report = found.manifest, found.facts(), found.quality()
     if as_json:
         more = {
             "data_blend": f"{found.folder}/data_blend.txt",
             "megatron_arguments": megatron_arguments(manifest, found.folder),
-            "run": facts,
+            "run": run_info,
             "checks": report.checks,
             "rejected": found.rejected(),
             "funnel": {source.name: funnel(manifest, source) for source in manifest.sources},
@@ -36,12 +36,13 @@ def inspect(release: Reference, store: StoreUri = None, as_json: AsJson = False)
         return
     warn(report.findings("warning"))
     passed = sum(check.passed for check in report.checks)
-    tokenizer = manifest.tokenizer
+    if manifest.tokenizer:
+        tokenizer = f"tokenizer {manifest.tokenizer.name}, {manifest.tokenizer.vocab_size:,} ids"
+    else:
+        tokenizer = "no tokenizer"
     details = [
-        f"built {facts.built_at[:19]} UTC by {facts.built_by}{with_engine(facts.engine)}",
-        f"tokenizer {tokenizer.name}, {tokenizer.vocab_size:,} ids"
-        if tokenizer
-        else "no tokenizer",
+        f"built {run_info.built_at[:19]} UTC by {run_info.built_by}{with_engine(run_info.engine)}",
+        tokenizer,
         f"{passed} checks passed, {len(report.checks) - passed} warned",
     ]
     details += [
@@ -64,17 +65,14 @@ def releases(
     if as_json:
         say_json(entries)
         return
-    rows = [
-        (
-            f"{entry.blend}@{entry.release}",
-            entry.built_at[:19].replace("T", " "),
-            ", ".join(entry.states) + (f" ({entry.label})" if entry.label else ""),
-            f"{entry.sources:,}",
-            f"{entry.documents:,}",
-            f"{entry.tokens:,}",
-        )
-        for entry in entries
-    ]
+    rows = []
+    for entry in entries:
+        state = ", ".join(entry.states)
+        if entry.label:
+            state += f" ({entry.label})"
+        built_at = entry.built_at[:19].replace("T", " ")
+        counts = (f"{entry.sources:,}", f"{entry.documents:,}", f"{entry.tokens:,}")
+        rows.append((f"{entry.blend}@{entry.release}", built_at, state, *counts))
     say_table(("release", "built (UTC)", "state", "sources", "documents", "tokens"), rows, left=3)
 
 
@@ -121,7 +119,8 @@ def verify(
 
     prefix = subject.removesuffix(".bin").removesuffix(".idx")
     if "/" in subject or any(Path(f"{prefix}.{kind}").exists() for kind in ("bin", "idx")):
-        verdict, hint = verify_prefix(absolute(prefix)), "copy or make the pair again"
+        hint = "copy or make the pair again"
+        verdict = verify_prefix(absolute(prefix))
     else:
         release = opened(subject, store)
         hint = "pull or build it again; both restore damaged shards"
@@ -134,7 +133,8 @@ def verify(
         raise QualityError("\n  ".join([f"{verdict.subject} is damaged:", *verdict.problems]), hint)
     if not as_json:
         counts = counted(verdict.documents, "document")
-        counts += f" and {verdict.tokens:,} tokens" if verdict.tokens else ""
+        if verdict.tokens:
+            counts += f" and {verdict.tokens:,} tokens"
         say(f"{verdict.subject} is sound: {counts} in {counted(verdict.shards, 'shard')}")
 
 

@@ -3,46 +3,19 @@
 from posixpath import dirname
 from textwrap import indent
 
+from cuvee.core.units import counted
 from cuvee.outputs.published import Release
 from cuvee.releases.funnel import funnel
 from cuvee.releases.usage import usages
 from cuvee.spec.manifest import Manifest, SourceEntry
+from cuvee.spec.requests import Result
 from cuvee.terminal.output import say, say_table
 
 
-def say_contents(manifest: Manifest) -> None:
-    header = ("source", "rows", "dropped", "documents", "tokens", "requested", "achieved", "epochs")
-    rows = [
-        (
-            source.name,
-            *(f"{count:,}" for count in _counts(source)),
-            f"{manifest.portion(source).requested:.1%}",
-            f"{manifest.portion(source).achieved:.1%}",
-            f"{manifest.portion(source).epochs:.2f}",
-        )
-        for source in manifest.sources
-    ]
-    totals = map(sum, zip(*map(_counts, manifest.sources), strict=True))
-    say_table(header, [*rows, ("total", *(f"{total:,}" for total in totals), "", "", "")])
-    remarks = [f"{source.name}: {text}" for source in manifest.sources for text in _remarks(source)]
-    if remarks:
-        say("\n" + "\n".join(remarks))
-
-
-def with_engine(engine: str) -> str:
-    return "" if engine == "none" else f", with {engine}"
-
-
-def say_usage(release: Release) -> None:
-    for usage in usages(release):
-        # Python that is indented would not run when it is pasted.
-        text = f"\n{usage.text}" if usage.is_python else indent(usage.text, "  ")
-        say(f"\n{usage.title}:\n{text}")
-
-
 def say_release(release: Release, details: list[str], with_funnel: bool = False) -> None:
+    """Print a release's name, the lines of `details`, its tables and how to train on it."""
     say("\n".join([f"release {release.reference}", *details, ""]))
-    say_contents(release.manifest)
+    _say_contents(release.manifest)
     if with_funnel:
         _say_funnels(release.manifest)
         _say_datasets(release)
@@ -50,13 +23,75 @@ def say_release(release: Release, details: list[str], with_funnel: bool = False)
     say_usage(release)
 
 
+def say_usage(release: Release) -> None:
+    """Print the arguments or code that give each of a release's outputs to a trainer."""
+    for usage in usages(release):
+        # Python that is indented would not run when it is pasted.
+        text = f"\n{usage.text}" if usage.is_python else indent(usage.text, "  ")
+        say(f"\n{usage.title}:\n{text}")
+
+
+def described_work(result: Result, manifest: Manifest) -> str:
+    """What a run computed and what it reused, in one line."""
+    parts, work = result.parts, result.work
+    rows_read = sum(source.rows.read for source in manifest.sources)
+    return (
+        f"{counted(parts.built, 'part')} built and {parts.reused:,} reused"
+        f"{with_engine(result.engine)}; {work.tokenized_rows:,} tokenized and "
+        f"{work.filtered_rows:,} filtered of {counted(rows_read, 'row')} read"
+    )
+
+
+def with_engine(engine: str) -> str:
+    """The end of a sentence that names the tokenizing library, if one was used."""
+    return "" if engine == "none" else f", with {engine}"
+
+
+def _say_contents(manifest: Manifest) -> None:
+    """Print each source's counts and share, and then what was dropped, changed or held out."""
+    header = ("source", "rows", "dropped", "documents", "tokens", "requested", "achieved", "epochs")
+    rows, remarks = [], []
+    for source in manifest.sources:
+        portion = manifest.portion(source)
+        shares = [f"{portion.requested:.1%}", f"{portion.achieved:.1%}", f"{portion.epochs:.2f}"]
+        rows.append([source.name, *_counts([source]), *shares])
+        remarks += [f"{source.name}: {text}" for text in _remarks(source)]
+    rows.append(["total", *_counts(manifest.sources), "", "", ""])
+    say_table(header, rows)
+    if remarks:
+        say("\n" + "\n".join(remarks))
+
+
+def _counts(sources: list[SourceEntry]) -> list[str]:
+    """The cells for the rows, dropped rows, documents and tokens of these sources together."""
+    read = sum(source.rows.read for source in sources)
+    kept = sum(source.rows.kept for source in sources)
+    documents = sum(source.documents for source in sources)
+    tokens = sum(source.tokens for source in sources)
+    return [f"{count:,}" for count in (read, read - kept, documents, tokens)]
+
+
+def _remarks(source: SourceEntry) -> list[str]:
+    remarks = source.rows.remarks()
+    held_out = []
+    for split in ("valid", "test"):
+        if count := source.documents_in(split):
+            held_out.append(f"{count:,} {split}")
+    if held_out:
+        remarks.append(f"held out {', '.join(held_out)}")
+    return remarks
+
+
 def _say_packs(manifest: Manifest) -> None:
+    """Print what each source gave to the training packs, and how full they are."""
     if manifest.outputs.packed is None:
         return
     rows = [
         (
             one.source,
-            *(f"{count:,}" for count in (one.documents, sum(one.omitted.values()), one.truncated)),
+            f"{one.documents:,}",
+            f"{sum(one.omitted.values()):,}",
+            f"{one.truncated:,}",
             f"{one.trained_tokens / max(one.tokens, 1):.1%}",
             f"{manifest.packed_share(one):.1%}",
         )
@@ -72,42 +107,33 @@ def _say_packs(manifest: Manifest) -> None:
 
 
 def _say_datasets(release: Release) -> None:
-    rows = [
-        (source.name, release.store.uri(dirname(files[0].path)))
-        for source in release.manifest.sources
-        if (files := release.manifest.files_of("energon", "train", source.name))
-    ]
+    """Print the folder of each source's Energon dataset."""
+    rows = []
+    for source in release.manifest.sources:
+        if files := release.manifest.files_of("energon", "train", source.name):
+            rows.append((source.name, release.store.uri(dirname(files[0].path))))
     if rows:
         say()
         say_table(("source", "Energon dataset"), rows, left=2)
 
 
 def _say_funnels(manifest: Manifest) -> None:
+    """Print, for each curated source, the rows that each step dropped, changed and left."""
     for source in manifest.sources:
-        if source.recipe.curation or "dedup" in manifest.settings:
-            rows = [
+        if not source.recipe.curation and "dedup" not in manifest.settings:
+            continue
+        rows = []
+        for step in funnel(manifest, source):
+            reasons = step.dropped | step.changed
+            rows.append(
                 (
-                    stage.name,
-                    ", ".join(f"{n:,} {why}" for why, n in (stage.dropped | stage.changed).items()),
-                    *(f"{sum(counts.values()):,}" for counts in (stage.dropped, stage.changed)),
-                    f"{stage.rows_left:,}",
-                    f"{stage.rows_left / source.rows.read:.1%}",
+                    step.name,
+                    ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()),
+                    f"{sum(step.dropped.values()):,}",
+                    f"{sum(step.changed.values()):,}",
+                    f"{step.rows_left:,}",
+                    f"{step.rows_left / source.rows.read:.1%}",
                 )
-                for stage in funnel(manifest, source)
-            ]
-            say()
-            say_table(
-                (source.name, "reasons", "dropped", "changed", "left", "of all"), rows, left=2
             )
-
-
-def _counts(source: SourceEntry) -> tuple[int, ...]:
-    rows = source.rows
-    return rows.read, rows.read - rows.kept, source.documents, source.tokens
-
-
-def _remarks(source: SourceEntry) -> list[str]:
-    held_out = [
-        f"{count:,} {split}" for split in ("valid", "test") if (count := source.documents_in(split))
-    ]
-    return source.rows.remarks() + ([f"held out {', '.join(held_out)}"] if held_out else [])
+        say()
+        say_table((source.name, "reasons", "dropped", "changed", "left", "of all"), rows, left=2)

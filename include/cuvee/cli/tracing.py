@@ -1,10 +1,10 @@
-"""`cuvee trace`, in both directions."""
+"""`cuvee trace`: from a position in a release to its source row, or from a row to releases."""
 
 from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
@@ -46,13 +46,19 @@ def trace(
 
     if sum(given is not None for given in (document, token, text, text_file, file)) != 1:
         raise BadParameter("give one of --document, --token, --text, --text-file and --file")
-    if (line is not None) + (offset is not None) != (file is not None):
+    row_places = sum(given is not None for given in (line, offset))
+    if row_places != (0 if file is None else 1):
         raise BadParameter("--file goes with one of --line and --offset")
-    if (position := token if document is None else document) is not None:
+    in_tokens = token is not None
+    position = token if in_tokens else document
+    if position is not None:
         if release is None:
             raise BadParameter("a position needs a RELEASE")
-        traced = _forward(opened(release, store), source, split, shard, position, document is None)
-        (say_json if as_json else _say_trace)(traced)
+        traced = _trace_position(opened(release, store), source, split, shard, position, in_tokens)
+        if as_json:
+            say_json(traced)
+        else:
+            _say_trace(traced)
         return
     if release and "@" in release:
         releases = [opened(release, store)]
@@ -60,16 +66,21 @@ def trace(
         releases = releases_of(opened_store(store), release)
     if file is None:
         found = finding.find_text(releases, _wanted_text(text, text_file))
+    elif line is not None:
+        found = finding.find_row(releases, file, "line", line)
     else:
-        found = finding.find_row(releases, file, "line" if line else "offset", line or offset or 0)
+        found = finding.find_row(releases, file, "offset", offset or 0)
     warn(found.warnings)
-    (say_json if as_json else _say_found)(found)
+    if as_json:
+        say_json(found)
+    else:
+        _say_found(found)
     if line and found.unsure:
         hint = f"search by `--offset`; in plain JSONL, `head -n {line - 1} FILE | wc -c` gives it"
         raise StoreError(f"cannot tell whether that line is in {abbreviate(found.unsure)}", hint)
 
 
-def _forward(
+def _trace_position(
     release: Release,
     name: str | None,
     split: str,
@@ -77,6 +88,7 @@ def _forward(
     position: int,
     in_tokens: bool,
 ) -> Trace:
+    """The document at a position, counted within a shard if `prefix` names one, or else a split."""
     from cuvee.core.errors import StoreError, suggest
     from cuvee.releases import tracing
     from cuvee.releases.documents import DocumentReader
@@ -98,16 +110,16 @@ def _forward(
 
 
 def _wanted_text(text: str | None, path: Path | None) -> str:
+    """The text to search for, from `--text`, a file or stdin."""
     from cuvee.core.plain_yaml import read_text
 
     try:
-        if path is not None:
-            return (
-                sys.stdin.buffer.read().decode()
-                if str(path) == "-"
-                else read_text(path, 64 * 2**20)
-            )
-        return (text or "").encode().decode()
+        if path is None:
+            # Encoding fails if the argument had bytes that are not UTF-8.
+            return (text or "").encode().decode()
+        if str(path) == "-":
+            return sys.stdin.buffer.read().decode()
+        return read_text(path, 64 * 2**20)
     except UnicodeError:
         raise BadParameter("the text is not UTF-8") from None
 
@@ -116,39 +128,41 @@ def _say_trace(found: Trace) -> None:
     from cuvee.spec.findings import place
 
     origin = found.location.get("hf_dataset") or ", ".join(found.location["path"])
+    if found.revision:
+        origin += f" at {found.revision}"
     say(f"{found.release}, source {found.source}, {found.split} document {found.document:,}")
-    say(f"from {origin}" + (f" at {found.revision}" if found.revision else ""))
+    say(f"from {origin}")
     say(f"in {place(found.file, found.offset, found.line)}")
-    size = (
-        f"{found.tokens:,} tokens"
-        if found.tokens
-        else f"{found.key or found.shard_document} in {found.shard}"
-    )
-    say("; ".join([size, *found.changed]) + f"\n\n{found.text}")
+    if found.tokens:
+        stored_as = f"{found.tokens:,} tokens"
+    else:
+        stored_as = f"{found.key or found.shard_document} in {found.shard}"
+    say("; ".join([stored_as, *found.changed]) + f"\n\n{found.text}")
 
 
 def _say_found(found: Found) -> None:
     from cuvee.spec.findings import place
 
     rows = [
-        (
-            match.release,
-            match.source,
-            place(match.file, match.offset, match.line),
-            f"dropped: {match.dropped}{_what_it_matched(match.duplicate_of)}"
-            if match.dropped
-            else f"{match.split} document {match.document}",
-        )
+        (match.release, match.source, place(match.file, match.offset, match.line), _fate(match))
         for match in found.matches
     ]
     if rows:
         say_table(("release", "source", "row", "as"), rows, left=4)
-    doubt = f"; {len(found.unsure):,} could not be searched in full" if found.unsure else ""
-    say(f"found in {len(found.releases):,} of {counted(found.searched, 'release')}{doubt}")
+    summary = f"found in {len(found.releases):,} of {counted(found.searched, 'release')}"
+    if found.unsure:
+        summary += f"; {len(found.unsure):,} could not be searched in full"
+    say(summary)
 
 
-def _what_it_matched(first: dict[str, Any] | None) -> str:
-    return ", as `{source}` has {file}, offset {offset}".format_map(first) if first else ""
+def _fate(match: Trace) -> str:
+    """What a release made of a row: the document that it became, or why it was dropped."""
+    if not match.dropped:
+        return f"{match.split} document {match.document}"
+    fate = f"dropped: {match.dropped}"
+    if first := match.duplicate_of:
+        fate += f", as `{first['source']}` has {first['file']}, offset {first['offset']}"
+    return fate
 
 
 COMMANDS = (trace,)

@@ -1,7 +1,10 @@
 """Reads blend files, and explains what is wrong with them."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import date
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,59 +19,118 @@ from cuvee.spec.fields import NAME, FieldError, Section, slug
 
 S = TypeVar("S", bound=Section)
 _PRESETS = ("@once", "@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
+# What a blend that is given as a dict is called: as a blend, if it has no `name`, and in errors.
+_DICT_NAME = "unnamed"
+_DICT_ORIGIN = "the blend"
 
 
 @dataclass(frozen=True)
 class BlendFile:
+    """A valid blend, with the place and the text that it was read from."""
+
     blend: Blend
     path: Path
+    """Absolute. Relative paths start in its folder, and the lock lies beside it."""
     text: str
+    """What a release keeps as `config.yaml`."""
 
     def locate(self, location: str) -> str:
         """An absolute path or URI. Relative paths start at the blend file."""
         return absolute(location, self.path.parent)
 
     def store_uri(self, chosen: str | None = None) -> str:
-        output_dir = self.blend.output_dir
-        return store_uri(chosen, fallback=self.locate(output_dir) if output_dir else "store")
+        """The store to build in: the chosen one, CUVEE_STORE, the `output_dir`, or `./store`."""
+        if self.blend.output_dir:
+            return store_uri(chosen, fallback=self.locate(self.blend.output_dir))
+        return store_uri(chosen)
 
 
 def absolute(location: str, base: Path = Path()) -> str:
+    """A URI as it is, or a local path with `~` expanded and, if it is relative, under `base`."""
     if "://" in location:
         return location
     return os.path.abspath(base / os.path.expanduser(location))
 
 
 def store_uri(chosen: str | None = None, fallback: str = "store") -> str:
-    return absolute(chosen or os.environ.get("CUVEE_STORE") or fallback).rstrip("/") or "/"
+    """The store to use: the chosen one, then CUVEE_STORE, then the fallback."""
+    uri = absolute(chosen or os.environ.get("CUVEE_STORE") or fallback)
+    return uri.rstrip("/") or "/"
 
 
 def load_blend(path: str | Path) -> BlendFile:
+    """Read and validate a blend file. A blend with no `name` takes the file's."""
     path = Path(path)
     text = read_text(path)
     given = parse_mapping(text, str(path))
     if given.get("name") is None:
         given["name"] = _default_name(path)
-    blend = validated(Blend, given, str(path))
-    weighted = ["weight" in source.model_fields_set for source in blend.sources]
-    # A joined source is blended as part of another.
-    excused = [given or bool(s.join) for given, s in zip(weighted, blend.sources, strict=True)]
-    if any(weighted) and not all(excused):
-        raise BlendError(
-            f"{path}: sources[{excused.index(False)}] has no `weight`",
-            "give every source a weight, or none for equal shares",
-        )
-    return BlendFile(blend, path.absolute(), text)
+    return BlendFile(_valid_blend(given, str(path)), path.absolute(), text)
+
+
+def blend_from_dict(given: Mapping[str, Any]) -> BlendFile:
+    """Validate a dict as if it were the file `<name>.yaml` in the working directory.
+
+    The blend is read back from the YAML that its release will keep, so the two cannot differ.
+    """
+    try:
+        settings = _plain_data(given, "")
+    except RecursionError:
+        raise BlendError(f"{_DICT_ORIGIN} contains itself", "write it out plainly") from None
+    if settings.get("name") is None:
+        settings["name"] = _DICT_NAME
+    text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+    blend = _valid_blend(parse_mapping(text, _DICT_ORIGIN), _DICT_ORIGIN)
+    return BlendFile(blend, Path.cwd() / f"{blend.name}.yaml", text)
+
+
+def _plain_data(value: Any, field_path: str) -> Any:
+    """A copy in the types that YAML has. Paths, tuples and numpy's numbers are converted."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, str | date):
+        return str(value)
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real):
+        return float(value)
+    if isinstance(value, list | tuple):
+        return [_plain_data(item, f"{field_path}[{index}]") for index, item in enumerate(value)]
+    if isinstance(value, Mapping):
+        return {str(key): _plain_data(item, f"{field_path}.{key}") for key, item in value.items()}
+    raise BlendError(
+        f"{_DICT_ORIGIN}: {field_path.lstrip('.')} is of type `{type(value).__name__}`",
+        "use what a blend file can hold: strings, numbers, booleans, lists and dicts",
+    )
+
+
+def _valid_blend(given: dict[str, Any], origin: str) -> Blend:
+    """Validate a blend that a person wrote, who must weight every source or none."""
+    blend = validated(Blend, given, origin)
+    if any("weight" in source.model_fields_set for source in blend.sources):
+        for index, source in enumerate(blend.sources):
+            # A joined source is blended as part of another.
+            if "weight" not in source.model_fields_set and not source.join:
+                raise BlendError(
+                    f"{origin}: sources[{index}] has no `weight`",
+                    "give every source a weight, or none for equal shares",
+                )
+    return blend
 
 
 def _default_name(path: Path) -> str:
     # A release's copy of a blend no longer has the file's name.
-    if path.name == "config.yaml" and (lock := read_lock(lock_path(path))) and lock.blend:
-        return lock.blend
+    if path.name == "config.yaml":
+        lock = read_lock(lock_path(path))
+        if lock and lock.blend:
+            return lock.blend
     return path.stem if NAME.fullmatch(path.stem) else slug(path.stem)
 
 
 def check_schedule(file: BlendFile) -> None:
+    """Raise unless Airflow would accept the blend's `schedule`. It needs the `airflow` extra."""
     from croniter import croniter
 
     schedule = file.blend.schedule
@@ -86,10 +148,13 @@ def with_overrides(
     """The blend of an experiment, with text to match. The same object if nothing differs."""
     settings = file.blend.model_dump(mode="json", exclude_unset=True)
     sources = {source["name"]: source for source in settings["sources"]}
-    for name in (weights or {}).keys() - sources.keys():
-        raise BlendError(f"`weights` names no source `{name}`", suggest(name, sources, "sources"))
+    weights = weights or {}
+    for name in weights:
+        if name not in sources:
+            hint = suggest(name, sources, "sources")
+            raise BlendError(f"`weights` names no source `{name}`", hint)
     for source in file.blend.sources:
-        sources[source.name]["weight"] = (weights or {}).get(source.name, source.weight)
+        sources[source.name]["weight"] = weights.get(source.name, source.weight)
     if target_tokens is not None:
         settings["target_tokens"] = target_tokens
     if seed is not None:
@@ -101,22 +166,33 @@ def with_overrides(
 
 
 def validated(model: type[S], given: Any, origin: str) -> S:
+    """Parse settings into a model. The first mistake is raised with its field and a hint."""
     try:
         return model.model_validate(given)
     except ValidationError as failure:
         error = failure.errors(include_url=False)[0]
-    where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
     cause = error.get("ctx", {}).get("error")
     hint = cause.hint if isinstance(cause, FieldError) else "correct it and try again"
     if cause:
         problem = str(cause)
     elif error["type"] == "missing":
         problem = "is missing"
+    elif error["type"] in _WORDING:
+        problem = _WORDING[error["type"]]
     else:
-        problem = _WORDING.get(error["type"]) or error["msg"].partition(" ")[2]
+        # The field takes the place of the first word, as in "Input should be greater than 0".
+        problem = error["msg"].partition(" ")[2]
     if error["type"] != "missing" and isinstance(error["input"], str | int | float):
         problem += f" (found `{error['input']}`)"
-    raise BlendError(f"{origin}: {where.lstrip('.') or 'the file'} {problem}", hint)
+    raise BlendError(f"{origin}: {_field_path(error['loc']) or 'the file'} {problem}", hint)
+
+
+def _field_path(keys: tuple[int | str, ...]) -> str:
+    """A place in a file, written like `sources[2].weight`."""
+    path = ""
+    for key in keys:
+        path += f"[{key}]" if isinstance(key, int) else f".{key}"
+    return path.lstrip(".")
 
 
 # Where pydantic's own words speak of Python.

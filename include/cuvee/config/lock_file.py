@@ -13,23 +13,36 @@ from cuvee.spec.lock import FORMAT, Lock
 
 
 def lock_path(blend: Path) -> Path:
+    """Where a blend file's lock lies, or would be written: beside it, with the suffix `.lock`.
+
+    A release holds the pair `config.yaml` and `blend.lock`, which therefore also go together.
+    """
     own = blend.with_suffix(".lock")
-    # The pair that a release holds, unless that lock is another blend file's.
-    is_from_release = blend.name == "config.yaml" and not any(blend.parent.glob("blend.y*ml"))
+    if blend.name != "config.yaml" or own.exists():
+        return own
     released = blend.with_name("blend.lock")
-    return released if is_from_release and released.exists() and not own.exists() else own
+    belongs_to_another = any(blend.parent.glob("blend.y*ml"))
+    return released if released.exists() and not belongs_to_another else own
 
 
 def lock_command(blend: Path, upgrade: str = "") -> str:
-    """For a hint, which should run as it is written."""
-    return shlex.join(["cuvee", "lock", str(blend), *(["--upgrade", upgrade] if upgrade else [])])
+    """What a hint tells the user to run, in a form that runs as it is written."""
+    if not blend.exists():
+        # The blend was given as a dict.
+        return f"cuvee.lock(blend, upgrade=[{upgrade!r}])" if upgrade else "cuvee.lock(blend)"
+    words = ["cuvee", "lock", str(blend)]
+    if upgrade:
+        words += ["--upgrade", upgrade]
+    return shlex.join(words)
 
 
 def read_lock(path: Path) -> Lock | None:
+    """The lock in a file, or None if there is no such file."""
     return parse_lock(read_text(path), str(path)) if path.exists() else None
 
 
 def parse_lock(text: str, origin: str) -> Lock:
+    """Parse and validate a lock. `origin` names it in errors."""
     try:
         # For its limits alone: a lock is typed as YAML types it.
         parse_mapping(text, origin)
@@ -43,5 +56,6 @@ def parse_lock(text: str, origin: str) -> Lock:
 
 
 def lock_text(lock: Lock) -> str:
+    """A lock as it is written to a file."""
     header = "# Written by Cuvee. Review it and commit it; do not edit it.\n"
     return header + msgspec.yaml.encode(lock).decode()

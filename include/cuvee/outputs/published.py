@@ -32,46 +32,57 @@ class RunInfo(Struct, frozen=True):
     """By source: what the blend states, or else the dataset's card."""
 
 
-class _Stamped(Struct):
+class _FormatOnly(Struct):
+    """Enough of a manifest to tell whether this version of Cuvee can read the rest."""
+
     format: int
 
 
 @dataclass(frozen=True)
 class Release:
+    """A manifest and the store that holds its files. `cuvee.api.Release` wraps it for users."""
+
     store: Store
     manifest: Manifest
 
     @property
     def reference(self) -> str:
+        """`name@id`, as commands take it."""
         return f"{self.manifest.blend}@{self.manifest.release}"
 
     @property
     def folder(self) -> str:
+        """The path or URI of the folder that has its manifest."""
         return self.store.uri(self.unit)
 
     @property
     def unit(self) -> str:
+        """That folder's key, which is what leases and `cuvee gc` know it by."""
         return keys.unit(self.key(""))
 
     @property
     def tokenizer(self) -> TokenizerEntry:
+        """The tokenizer that it was built with. Raises for a release without tokens."""
         if self.manifest.tokenizer is None:
             raise StoreError(f"{self.reference} has no tokens", "load it with `energon_loader`")
         return self.manifest.tokenizer
 
     def snapshot(self) -> Snapshot:
+        """Load that tokenizer's files from the store."""
         return load_snapshot(self.store, self.tokenizer.sha256)
 
     def shared_files(self) -> list[str]:
         """The keys that it needs outside its own folder."""
-        tokenizer = self.manifest.tokenizer
-        files = [keys.tokenizer(tokenizer.sha256)] if tokenizer else []
+        files = []
+        if self.manifest.tokenizer:
+            files.append(keys.tokenizer(self.manifest.tokenizer.sha256))
         for source in self.manifest.sources:
-            files += [keys.listing(source.listing), *(ledger.path for ledger in source.ledgers)]
-            files += [
-                f"{shard.prefix}.{kind}" for shard in source.shards for kind in ("bin", "idx")
-            ]
-        return list(dict.fromkeys([*files, *(file.path for file in self.manifest.files)]))
+            files.append(keys.listing(source.listing))
+            files += [ledger.path for ledger in source.ledgers]
+            for shard in source.shards:
+                files += [f"{shard.prefix}.bin", f"{shard.prefix}.idx"]
+        files += [file.path for file in self.manifest.files]
+        return list(dict.fromkeys(files))
 
     def recorded_hashes(self) -> dict[str, str]:
         """The SHA-256 of each shard and output, and the digest of each ledger, by key."""
@@ -84,6 +95,7 @@ class Release:
         return hashes
 
     def listing(self, source: SourceEntry) -> list[ListedFile]:
+        """The files that a source was built from, checked against the manifest's digest."""
         key = keys.listing(source.listing)
         files = self.store.load(key, list[ListedFile])
         if digest(files) != source.listing:
@@ -92,23 +104,28 @@ class Release:
         return files
 
     def key(self, name: str) -> str:
+        """The store's key for a file in the release's own folder."""
         return keys.release_file(self.manifest.blend, self.manifest.release, name)
 
     def facts(self) -> RunInfo:
+        """Read `run.json`: who first built the release, and when."""
         return self.store.load(self.key("run.json"), RunInfo)
 
     def quality(self) -> QualityReport:
+        """Read `quality.json`: the checks that it went through."""
         return self.store.load(self.key("quality.json"), QualityReport)
 
     def rejected(self) -> dict[str, list[Rejected]]:
+        """Read `rejected.json`: examples of each source's dropped rows."""
         return self.store.load(self.key("rejected.json"), dict[str, list[Rejected]])
 
     def points_here(self) -> bool:
-        """False once a store has been moved, because `data_blend.txt` holds absolute paths."""
+        """Whether the absolute paths in `data_blend.txt` are right: not once a store has moved."""
         expected = data_blend(self.manifest, self.store.uri).encode()
         return self.store.read(self.key("data_blend.txt")) == expected
 
     def source(self, name: str) -> SourceEntry:
+        """A source's entry in the manifest. An unknown name raises, with a suggestion."""
         sources = {source.name: source for source in self.manifest.sources}
         if name not in sources:
             message = f"{self.reference} has no source `{name}`"
@@ -117,15 +134,16 @@ class Release:
 
 
 def find_release(store: Store, blend: str, release: str) -> Release | None:
+    """The release with this id, or None if the store has no manifest for it."""
     key = keys.manifest(blend, release)
     try:
-        require_format(store.load(key, _Stamped).format, FORMAT, store.uri(key))
+        require_format(store.load(key, _FormatOnly).format, FORMAT, store.uri(key))
         return Release(store, store.load(key, Manifest))
     except MissingKeyError:
         return None
 
 
 def all_releases(store: Store, blend: str) -> list[Release]:
-    """Newest first."""
+    """Every release of a blend, newest first."""
     found = read_ahead(partial(find_release, store, blend), store.children(keys.releases(blend)))
     return sorted(filter(None, found), key=lambda release: release.facts().built_at, reverse=True)

@@ -13,14 +13,16 @@ RELEASE_ID = re.compile(r"[0-9a-f]{12}")
 
 
 def open_release(store: Store, reference: str) -> Release:
-    """`name` means the blend's latest release, and `name@id` a particular one."""
+    """Open a release: `name` means the blend's latest, and `name@id` a particular one."""
     require_utf8(store.root, StoreError)
-    blend, pinned, release = reference.partition("@")
-    if not NAME.fullmatch(blend) or (pinned and not RELEASE_ID.fullmatch(release)):
+    blend, has_id, release = reference.partition("@")
+    if not NAME.fullmatch(blend) or (has_id and not RELEASE_ID.fullmatch(release)):
         hint = "write a blend's name, or `name@id` with the id's 12 characters"
         raise StoreError(f"`{reference}` does not name a release", hint)
-    if not pinned and (latest := read_latest(store, blend)[0]):
-        release = latest.release
+    if not has_id:
+        latest, _ = read_latest(store, blend)
+        if latest:
+            release = latest.release
     if release and (found := find_release(store, blend, release)):
         return found
     require_blend(store, blend)
@@ -30,20 +32,25 @@ def open_release(store: Store, reference: str) -> Release:
 
 
 def latest_release(store: Store, blend: str) -> Release | None:
+    """The release that a blend's `latest` points at, if there is one."""
     latest, _ = read_latest(store, blend)
     return find_release(store, blend, latest.release) if latest else None
 
 
 def require_blend(store: Store, blend: str) -> None:
-    if blend not in (blends := store.children(keys.BLENDS)):
-        hint = "name the store with `--store`, as an `output_dir` needs too"
-        if blend in store.children(keys.REPORTS):
-            hint = f"its builds failed their checks: see {store.uri(f'{keys.REPORTS}/{blend}')}"
-        elif blends:
-            hint = f"{suggest(blend, blends, 'blends')}\n      Otherwise, {hint}"
-        raise StoreError(f"{store.root} has no blend `{blend}`", hint)
+    """Raise, with the likeliest cause as the hint, unless the store has published this blend."""
+    blends = store.children(keys.BLENDS)
+    if blend in blends:
+        return
+    hint = "name the store with `--store`, as an `output_dir` needs too"
+    if blend in store.children(keys.REPORTS):
+        hint = f"its builds failed their checks: see {store.uri(f'{keys.REPORTS}/{blend}')}"
+    elif blends:
+        hint = f"{suggest(blend, blends, 'blends')}\n      Otherwise, {hint}"
+    raise StoreError(f"{store.root} has no blend `{blend}`", hint)
 
 
 def release_ids(store: Store, blend: str) -> list[str]:
+    """The ids of a blend's releases. A folder that has no manifest yet is not one."""
     folders = store.children(keys.releases(blend))
     return [release for release in folders if store.stat(keys.manifest(blend, release))]

@@ -4,47 +4,89 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cuvee.core.errors import StoreError
 from cuvee.outputs.megatron.index import HEADER, parse_header
 from cuvee.outputs.published import Release
 from cuvee.spec.manifest import Shard, SourceEntry
+from cuvee.tokens.engine import encoder_environment
 from cuvee.tokens.reference import Reference, load_reference
 
-# The last few, by hash: loading one takes about a second.
+# The last few tokenizers, by hash: loading one takes about a second.
 _references: dict[str, Reference] = {}
 
 
 @dataclass(frozen=True)
 class DocumentReader:
+    """Reads a document's ids and loss mask from the shards, and turns ids back into text.
+
+    A document is given by its shard and its `number` there. `within` picks some of its tokens.
+    """
+
     release: Release
 
     @property
     def reference(self) -> Reference:
+        """The release's own tokenizer, loaded from the store when it is first needed."""
         sha256 = self.release.tokenizer.sha256
-        if (found := _references.get(sha256)) is None:
+        found = _references.get(sha256)
+        if found is None:
             if len(_references) >= 2:
                 _references.clear()
-            found = _references[sha256] = load_reference(self.release.snapshot())
+            with encoder_environment():
+                found = load_reference(self.release.snapshot())
+                # Finding the frame runs the encoder, and the answer is kept.
+                _ = found.frame
+            _references[sha256] = found
         return found
 
     def ids(self, shard: Shard, number: int, within: slice = slice(None)) -> list[int]:
-        tokens, dtype = self._tokens(shard, number)[within], np.dtype(shard.dtype)
-        edges = (edge * dtype.itemsize for edge in (tokens.start, max(tokens.start, tokens.stop)))
-        data = self.release.store.read(f"{shard.prefix}.bin", *edges)
-        ids: list[int] = np.frombuffer(data, dtype.newbyteorder("<")).tolist()
-        return ids
+        """A document's token ids."""
+        return self.ids_at(shard, self._positions(shard, number)[within])
 
     def trained(
         self, source: SourceEntry, shard: Shard, number: int, within: slice
     ) -> list[bool] | None:
-        """Whether each of those tokens is trained. None if the release has no masks."""
+        """Whether each of a document's tokens is trained. None if the release has no masks."""
+        return self.trained_at(source, shard, self._positions(shard, number)[within])
+
+    def ids_at(self, shard: Shard, positions: range) -> list[int]:
+        """The ids at consecutive positions of a shard, which may span documents."""
+        dtype = np.dtype(shard.dtype).newbyteorder("<")
+        start = positions.start * dtype.itemsize
+        data = self._read(f"{shard.prefix}.bin", start, len(positions) * dtype.itemsize)
+        ids: list[int] = np.frombuffer(data, dtype).tolist()
+        return ids
+
+    def trained_at(self, source: SourceEntry, shard: Shard, positions: range) -> list[bool] | None:
+        """Whether the token at each of those positions is trained. None without masks."""
         files = self.release.manifest.files_of("masks", shard.split, source.name, ".bin")
         if not files:
             return None
-        tokens = self._tokens(shard, number)[within]
-        file = files[source.shards_of(shard.split).index(shard)]
-        # Masks are shifted, and the entry before a document's first is always 0.
-        data = self.release.store.read(file.path, max(tokens.start - 1, 0), tokens.stop - 1)
-        return [False] * (tokens.start == 0) + list(map(bool, data))
+        path = files[source.shards_of(shard.split).index(shard)].path
+        # A stored mask is shifted: entry i says whether token i + 1 is trained. The entry before
+        # a document's first token is always 0, and the shard's first token has no such entry.
+        if positions and positions.start == 0:
+            data = b"\0" + self._read(path, 0, len(positions) - 1)
+        else:
+            data = self._read(path, positions.start - 1, len(positions))
+        trained: list[bool] = np.frombuffer(data, np.uint8).astype(np.bool_).tolist()
+        return trained
+
+    def text(self, ids: list[int], closed: bool, conversation: bool) -> str:
+        """A document's own text, without the tokens that were put around it.
+
+        `closed` says that an end-of-document token was appended. A conversation keeps all that
+        its chat template wrote.
+        """
+        if closed:
+            ids = ids[:-1]
+        if not conversation:
+            before, after = self.reference.frame
+            ids = ids[len(before) :]
+            # A truncated document has lost the end of its frame.
+            if after and ids[-len(after) :] == after:
+                ids = ids[: -len(after)]
+        return self.reference.decode(ids)
 
     def pieces(self, ids: list[int]) -> list[str]:
         """Each id's text. A character that spans several ids goes with the last."""
@@ -55,23 +97,25 @@ class DocumentReader:
             return [reference.decode([one]) for one in ids]
         return [stream.step(reference.backend, one) or "" for one in ids]
 
-    def _tokens(self, shard: Shard, number: int) -> range:
+    def _positions(self, shard: Shard, number: int) -> range:
+        """Where a document's tokens lie in its shard, by the shard's index."""
         store, index = self.release.store, f"{shard.prefix}.idx"
         header = parse_header(store.read(index, 0, HEADER.size))
 
-        def entry(table: int, size: int) -> int:
-            at = table + size * number
-            return int.from_bytes(store.read(index, at, at + size), "little")
+        def entry(table_start: int, entry_size: int) -> int:
+            at = table_start + entry_size * number
+            return int.from_bytes(store.read(index, at, at + entry_size), "little")
 
         start = entry(header.offsets_at, 8) // header.dtype.itemsize
-        return range(start, start + entry(HEADER.size, 4))
+        length = entry(HEADER.size, 4)
+        return range(start, start + length)
 
-    def text(self, ids: list[int], closed: bool, conversation: bool) -> str:
-        """A document's own text, without the tokens that were put around it."""
-        ids = ids[:-1] if closed else ids
-        if not conversation:
-            before, after = self.reference.frame
-            ids = ids[len(before) :]
-            # A truncated document has lost the end of its frame.
-            ids = ids[: -len(after)] if after and ids[-len(after) :] == after else ids
-        return self.reference.decode(ids)
+    def _read(self, key: str, start: int, size: int) -> bytes:
+        """Exactly `size` bytes of one of the release's files."""
+        if size == 0:
+            return b""
+        store = self.release.store
+        data = store.read(key, start, start + size)
+        if len(data) < size:
+            raise StoreError(f"{store.uri(key)} is cut short", "run `cuvee verify`")
+        return data

@@ -11,6 +11,7 @@ from cuvee.core.errors import BlendError
 
 
 def write_starter(path: Path, tokenizer: str) -> Path:
+    """Write the blend and its sample data, overwriting nothing, and return the blend's path."""
     blend = path if path.suffix in (".yaml", ".yml") else path / "blend.yaml"
     if os.path.isdir(tokenizer):
         tokenizer = os.path.abspath(tokenizer)
@@ -23,6 +24,7 @@ def write_starter(path: Path, tokenizer: str) -> Path:
     contents[blend] = template.replace("TOKENIZER", json.dumps(tokenizer, ensure_ascii=False))
     try:
         for target, text in contents.items():
+            # Several blends in one folder may share the same sample data.
             if target.exists() and (target == blend or target.read_bytes() != text.encode()):
                 raise BlendError(f"{target} already exists", "give `cuvee init` another path")
         for target, text in contents.items():

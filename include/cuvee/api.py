@@ -1,0 +1,366 @@
+"""Cuvee from Python: build a blend, look at it first, and read what was published.
+
+`cuvee` exports these names, and the command line calls them. They print nothing and exit nothing:
+warnings come back with the result, a failure is a `CuveeError`, and log records go to the logger
+`cuvee`. Each function imports what it needs when it is called.
+"""
+
+from __future__ import annotations
+
+import getpass
+import logging
+import multiprocessing
+import os
+import reprlib
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from cuvee.core.errors import BlendError, CuveeError, suggest
+from cuvee.core.process_state import restoring_warnings
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from cuvee.authoring.dry_run import Forecast
+    from cuvee.authoring.lock import Locked
+    from cuvee.authoring.preview import Preview as SourcePreview
+    from cuvee.config.blend_file import BlendFile
+    from cuvee.outputs.published import Release as PublishedRelease
+    from cuvee.releases.document_sequence import Documents
+    from cuvee.runners.pool import ProgressListener
+    from cuvee.spec.manifest import Manifest, SourceEntry
+    from cuvee.spec.requests import Result
+
+__all__ = [
+    "CuveeError",
+    "Plan",
+    "Preview",
+    "Release",
+    "build",
+    "lock",
+    "open_release",
+    "plan",
+    "preview",
+]
+
+StrPath: TypeAlias = str | os.PathLike[str]
+BlendLike: TypeAlias = StrPath | Mapping[str, Any]
+
+# A build forks its workers, which must not happen while another build's thread holds a lock.
+_build_lock = threading.RLock()
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Release:
+    """A published release, as `build` and `open_release` give it."""
+
+    published: PublishedRelease
+    """The same release as the rest of Cuvee takes it."""
+    result: Result | None = None
+    """What the run did, such as its `warnings`, `parts`, `work` and `stages`. Only from `build`."""
+
+    @property
+    def id(self) -> str:
+        """The 12 characters that follow from the blend's inputs and settings."""
+        return self.manifest.release
+
+    @property
+    def reference(self) -> str:
+        """`name@id`, as `open_release` and the commands take it."""
+        return self.published.reference
+
+    @property
+    def store(self) -> str:
+        """The folder or S3 prefix that holds it."""
+        return self.published.store.root
+
+    @property
+    def manifest(self) -> Manifest:
+        """What it holds: every source, shard and file, with counts and hashes."""
+        return self.published.manifest
+
+    @property
+    def data_blend(self) -> str:
+        """The path or URI of `data_blend.txt`, for Megatron's `--data-args-path`."""
+        return self.published.store.uri(self.published.key("data_blend.txt"))
+
+    def documents(self, source: str, split: str = "train") -> Documents:
+        """A source's documents in `train`, `valid` or `test`, as a sequence that reads by range."""
+        with _as_library():
+            from cuvee.releases.document_sequence import open_documents
+
+            _require_type("split", split, str, "`train`, `valid` or `test`")
+            return open_documents(self.published, self._source(source), split)
+
+    def ledger(self, source: str) -> pa.Table:
+        """Every row that was read of a source: where it was, and what became of it."""
+        with _as_library():
+            from cuvee.releases.document_sequence import read_ledger
+
+            return read_ledger(self.published, self._source(source))
+
+    def __repr__(self) -> str:
+        return f"<Release {self.reference} in {self.store}>"
+
+    def _source(self, name: str) -> SourceEntry:
+        _require_type("source", name, str, "a source's name")
+        return self.published.source(name)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a build of a blend would fetch, reuse and make."""
+
+    blend: str
+    sources: list[Forecast]
+    warnings: list[str]
+    all_tokenized: bool
+    """False if some source's `estimated_tokens` are rows, because it has no tokens."""
+
+
+@dataclass(frozen=True)
+class Preview:
+    """The first rows of a blend's sources as the model will see them, and rejected ones."""
+
+    blend: str
+    sources: list[SourcePreview]
+    warnings: list[str]
+
+
+def build(
+    blend: BlendLike,
+    *,
+    store: StrPath | None = None,
+    workers: int | None = None,
+    locked: bool = False,
+    refresh: bool = False,
+    accept_drift: bool = False,
+    progress: ProgressListener | None = None,
+) -> Release:
+    """Build a blend on this machine and publish it, reusing what the store has cached.
+
+    Args:
+        blend: A blend file, or a dict with the same keys. A dict is read as if it were the file
+            `<name>.yaml` in the working directory, so its lock is `<name>.lock` there.
+        store: A folder or `s3://bucket/prefix`. Otherwise CUVEE_STORE, then the blend's
+            `output_dir`, then `./store`.
+        workers: Processes to use. Default: every core.
+        locked: Fail unless the lock covers the whole blend.
+        refresh: Take the newest data, whatever the lock pins.
+        accept_drift: Publish even if a source shrank or shifted.
+        progress: Called now and then with the `stage`, its `size` and the bytes `done`.
+    """
+    with _as_library():
+        from cuvee.runners import local
+        from cuvee.spec.requests import Request
+
+        _require_flags(locked=locked, refresh=refresh, accept_drift=accept_drift)
+        if workers is not None:
+            workers = _count("workers", workers)
+        if multiprocessing.current_process().daemon:
+            # Python lets no such process, as a pool's worker is, have children.
+            workers = 1
+        if progress is not None and not callable(progress):
+            raise _wrong_argument("progress", progress, "a function")
+        file = _load(blend)
+        request = Request(
+            blend=str(file.path),
+            store=_store_argument(store),
+            locked=locked,
+            refresh=refresh,
+            accept_drift=accept_drift,
+            requested_by=user_name(),
+        )
+        with _build_lock:
+            result = local.build(request, workers, progress or _ignore_progress, file)
+        opened = open_release(f"{result.blend}@{result.release}", store=result.store)
+        return Release(opened.published, result)
+
+
+def plan(
+    blend: BlendLike, *, store: StrPath | None = None, locked: bool = False, refresh: bool = False
+) -> Plan:
+    """Say what `build` would fetch, reuse and make with these arguments, without building it."""
+    with _as_library():
+        from cuvee.authoring.dry_run import forecast
+        from cuvee.spec.requests import Request
+        from cuvee.stages.resolve import temporary_run
+
+        _require_flags(locked=locked, refresh=refresh)
+        file = _load(blend)
+        request = Request(
+            blend=str(file.path), store=_store_argument(store), locked=locked, refresh=refresh
+        )
+        with temporary_run(request, file) as run:
+            return Plan(
+                blend=run.blend.name,
+                sources=forecast(run),
+                warnings=run.resolved.warnings,
+                all_tokenized=all(recipe.is_tokenized for recipe in run.resolved.recipes),
+            )
+
+
+def preview(
+    blend: BlendLike, *, source: str | None = None, rows: int = 3, store: StrPath | None = None
+) -> Preview:
+    """Take the first rows of each source, or of one, through the code that would build them.
+
+    It gives up to `rows` documents a source, and as many for each reason to drop or change one.
+    """
+    with _as_library():
+        from cuvee.authoring.preview import preview_sources
+        from cuvee.spec.requests import Request
+        from cuvee.stages.resolve import temporary_run
+
+        rows = _count("rows", rows)
+        file = _load(blend)
+        chosen = _source_indexes(file, source)
+        request = Request(blend=str(file.path), store=_store_argument(store))
+        with temporary_run(request, file) as run:
+            return Preview(
+                blend=run.blend.name,
+                sources=preview_sources(run, chosen, rows),
+                warnings=run.resolved.warnings,
+            )
+
+
+def lock(
+    blend: BlendLike,
+    *,
+    check: bool = False,
+    upgrade: bool | str | Sequence[str] = False,
+    store: StrPath | None = None,
+) -> Locked:
+    """Pin a blend's inputs in its lock file, which later builds obey. Existing pins stay.
+
+    Args:
+        blend: As for `build`.
+        check: Write nothing, and raise if the lock is stale.
+        upgrade: True moves every pin to the newest. Names move only those sources or steps, or
+            the `tokenizer`.
+        store: As for `build`.
+    """
+    with _as_library():
+        from cuvee.authoring.lock import check_lock, write_lock
+        from cuvee.store import open_store
+
+        _require_flags(check=check)
+        upgrades = _pins_to_upgrade(upgrade)
+        if check and upgrades is not None:
+            raise CuveeError("`check` and `upgrade` ask for opposite things", "give only one")
+        file = _load(blend)
+        opened = open_store(file.store_uri(_store_argument(store)))
+        if check:
+            return check_lock(opened, file)
+        return write_lock(opened, file, upgrades)
+
+
+def open_release(reference: str, *, store: StrPath | None = None) -> Release:
+    """Open `name@id`, or the latest release of `name`. Only its manifest is read.
+
+    The store defaults to CUVEE_STORE, then `./store`.
+    """
+    with _as_library():
+        from cuvee.config.blend_file import store_uri
+        from cuvee.releases import catalog
+        from cuvee.store import open_store
+
+        _require_type("reference", reference, str, "a blend's name, or `name@id`")
+        opened = open_store(store_uri(_store_argument(store)))
+        return Release(catalog.open_release(opened, reference))
+
+
+def user_name() -> str:
+    """Whom to record as having built or promoted a release."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"
+
+
+@contextmanager
+def _as_library() -> Iterator[None]:
+    """Keep a call from printing, and the libraries that it imports from changing `warnings`."""
+    # With no handler anywhere, `logging` would write warnings to stderr.
+    logger, handler = logging.getLogger("cuvee"), logging.NullHandler()
+    logger.addHandler(handler)
+    try:
+        with restoring_warnings():
+            yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def _ignore_progress(progress: object) -> None:
+    pass
+
+
+def _load(blend: BlendLike) -> BlendFile:
+    from cuvee.config.blend_file import blend_from_dict, load_blend
+
+    if isinstance(blend, Mapping):
+        return blend_from_dict(blend)
+    return load_blend(_path("blend", blend, "the path of a blend file, or a dict"))
+
+
+def _store_argument(store: StrPath | None) -> str | None:
+    if store is None:
+        return None
+    text = _path("store", store, "a folder or `s3://bucket/prefix`")
+    if text.startswith("s3:/") and not isinstance(store, str) and "://" not in text:
+        raise CuveeError("`store` is a Path, which cannot hold `s3://`", "give it as a string")
+    return text
+
+
+def _source_indexes(file: BlendFile, name: str | None) -> list[int]:
+    """The place in the blend of the named source, or of every source."""
+    names = [source.name for source in file.blend.sources]
+    if name is None:
+        return list(range(len(names)))
+    _require_type("source", name, str, "a source's name")
+    if name not in names:
+        raise BlendError(f"the blend has no source `{name}`", suggest(name, names, "sources"))
+    return [names.index(name)]
+
+
+def _pins_to_upgrade(upgrade: object) -> list[str] | None:
+    """The argument as `write_lock` takes it: None for no pin, and an empty list for all."""
+    if isinstance(upgrade, bool):
+        return [] if upgrade else None
+    if isinstance(upgrade, str):
+        return [upgrade]
+    if isinstance(upgrade, list | tuple) and all(isinstance(name, str) for name in upgrade):
+        return list(upgrade) or None
+    raise _wrong_argument("upgrade", upgrade, "True, False or a list of names")
+
+
+def _path(name: str, value: object, wanted: str) -> str:
+    if isinstance(value, str | os.PathLike):
+        text = os.fsdecode(value)
+        if "\0" not in text:
+            return text
+    raise _wrong_argument(name, value, wanted)
+
+
+def _count(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise _wrong_argument(name, value, "a whole number from 1")
+    return int(value)
+
+
+def _require_flags(**flags: object) -> None:
+    for name, value in flags.items():
+        _require_type(name, value, bool, "True or False")
+
+
+def _require_type(name: str, value: object, kind: type, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise _wrong_argument(name, value, wanted)
+
+
+def _wrong_argument(name: str, value: object, wanted: str) -> CuveeError:
+    return CuveeError(f"`{name}` cannot be {reprlib.repr(value)}", f"give {wanted}")
