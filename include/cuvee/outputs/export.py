@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cuvee.core.errors import source_context
 from cuvee.core.jobs import ProgressCallback
-from cuvee.outputs.write_once import WriteOnce
+from cuvee.outputs.write_once import ContentDigest, WriteOnce
 from cuvee.selection.row_groups import RowGroup, row_groups
 from cuvee.selection.shard_plans import ShardPlan
 from cuvee.spec.manifest import OutputFile, OutputRows
@@ -98,12 +98,19 @@ class HashedFile(Sink):
     """
 
     def __init__(
-        self, files: ExitStack, once: WriteOnce, described: OutputFile, expected_size: int
+        self,
+        files: ExitStack,
+        once: WriteOnce,
+        described: OutputFile,
+        expected_size: int,
+        content_digest: ContentDigest | None,
     ) -> None:
         self._store = once.run.store
         self._described = described
         self._hasher = hashlib.sha256()
-        writer = once.writer(described.path, self._hasher.hexdigest, expected_size)
+        writer = once.writer(
+            described.path, self._hasher.hexdigest, expected_size, content_digest=content_digest
+        )
         self._pending = files.enter_context(writer)
         super().__init__(self._pending.write)
         self.documents = self.tokens = self.packs = 0
@@ -132,12 +139,17 @@ class OutputFiles(ExitStack):
 
     def __init__(self, run: Run, export: Export) -> None:
         super().__init__()
-        self._once = WriteOnce(run, export.metadata_key)
+        self._once = WriteOnce(run)
         self._export = export
         self._files: dict[str, HashedFile] = {}
 
-    def get(self, name: str, split: str = "") -> HashedFile:
-        """Give the file of this name, and open it at its first use, so that none is empty."""
+    def get(
+        self, name: str, split: str = "", content_digest: ContentDigest | None = None
+    ) -> HashedFile:
+        """Give the file of this name, and open it at its first use, so that none is empty.
+
+        Give a `content_digest` if another version of a library would write it as other bytes.
+        """
         if name not in self._files:
             export = self._export
             described = OutputFile(
@@ -148,7 +160,7 @@ class OutputFiles(ExitStack):
                 size=0,
                 version=export.version,
             )
-            self._files[name] = HashedFile(self, self._once, described, export.size)
+            self._files[name] = HashedFile(self, self._once, described, export.size, content_digest)
         return self._files[name]
 
     def records(self) -> list[OutputFile]:

@@ -13,7 +13,7 @@ from cuvee.core.hashing import digest
 from cuvee.core.jobs import ProgressCallback
 from cuvee.core.units import MIB
 from cuvee.outputs.energon import tars
-from cuvee.outputs.energon.meta_files import SPLIT_PARTS, SampleIndex, meta_files
+from cuvee.outputs.energon.meta_files import SPLIT_PARTS, SampleIndex, database_digest, meta_files
 from cuvee.outputs.export import Export, ExportMetadata, OutputFiles, all_row_groups, size_of
 from cuvee.selection.shard_plans import ShardPlan
 from cuvee.spec.blend import Blend
@@ -93,7 +93,7 @@ def write_index(run: Run, export: Export, advance: ProgressCallback) -> ExportMe
         index = sample_index(run, export.shard_plans, Path(scratch), advance)
         for name, data in meta_files(index, recipe, export.folder, bool(spec.join)).items():
             files.get(f".nv-meta/{name}").write(data)
-        file = files.get(".nv-meta/index.sqlite")
+        file = files.get(".nv-meta/index.sqlite", content_digest=database_digest)
         with index.path.open("rb") as database:
             while data := database.read(4 * MIB):
                 file.write(data)

@@ -6,6 +6,7 @@ import struct
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,15 @@ class SampleIndex:
 
     def shards_of(self, part: str) -> list[str]:
         return [name for name in self.counts if part in (EVERY_SPLIT, name.partition("-")[0])]
+
+
+def database_digest(path: Path) -> str:
+    """Hash the rows of an `index.sqlite`, whichever version of SQLite laid them out."""
+    hasher = hashlib.sha256()
+    with closing(sqlite3.connect(path)) as database:
+        for statement in database.iterdump():
+            hasher.update(statement.encode())
+    return hasher.hexdigest()
 
 
 def dataset_uuid(folder: str) -> str:

@@ -19,6 +19,7 @@ from cuvee.outputs.export import (
 )
 from cuvee.outputs.masks.output import MASK
 from cuvee.outputs.packed import packing
+from cuvee.outputs.packed.contents import npy_digest, parquet_digest
 from cuvee.outputs.packed.pack_files import NpySpool, PackCounts, write_parquet
 from cuvee.outputs.packed.packing import Fitted, Packs, Padding, Sequences
 from cuvee.outputs.packed.windows import Window, windows_of
@@ -43,7 +44,7 @@ def write_packs(
         else:
             for split, groups in packed:
                 name = f"{SPLIT_STEMS[split]}_{settings.length}-{export.number:05}.idx.parquet"
-                file = files.get(name, split)
+                file = files.get(name, split, parquet_digest)
                 _set_counts(file, write_parquet(file, groups))
     records = [_with_padding_apart(file, counts) for file in files.records()]
     rows = [(source, _rows(split, counted)) for (source, split), counted in counts.items()]
@@ -60,7 +61,7 @@ def _write_npy(
             spools[split].add(packs)
     spools = {split: spool for split, spool in spools.items() if spool.counts.packs}
     for split, spool in spools.items():
-        file = files.get(f"{SPLIT_STEMS[split]}_{length}.npy", split)
+        file = files.get(f"{SPLIT_STEMS[split]}_{length}.npy", split, npy_digest)
         spool.write_to(file)
         _set_counts(file, spool.counts)
     metadata = [
