@@ -1,1 +1,1 @@
-"""Drop-in replacements for other tools, over the same steps as `cuvee build`."""
+"""Drop-in replacements for other tools, over the same stages as `cuvee build`."""

@@ -41,6 +41,7 @@ def recipe(options: argparse.Namespace, place: dict[str, Any]) -> dict[str, Any]
 
 
 def curate(options: argparse.Namespace) -> Path:
+    """Build the recipe, and write the kept rows as one file, whose path is returned."""
     from cuvee.compat.scratch import in_memory_blend, scratch_store
     from cuvee.releases.catalog import open_release
     from cuvee.runners.local import build
@@ -77,15 +78,15 @@ def curate(options: argparse.Namespace) -> Path:
 
 
 def _inputs(options: argparse.Namespace) -> list[str]:
-    found = [
-        os.path.join(folder, name)
-        for folder, _, names in os.walk(options.input_dir)
-        for name in names
-        if name.endswith(".jsonl") and not name.startswith(".")
-    ]
-    wanted = [
-        path for path in found if any(text in path for text in options.filename_filter or [""])
-    ]
+    """The `.jsonl` files below `--input-dir` that pass `--filename-filter`, sorted."""
+    found = []
+    for folder, _, names in os.walk(options.input_dir):
+        for name in names:
+            if name.endswith(".jsonl") and not name.startswith("."):
+                found.append(os.path.join(folder, name))
+    wanted = found
+    if options.filename_filter:
+        wanted = [path for path in found if any(text in path for text in options.filename_filter)]
     if not wanted:
         which = " whose path has any `--filename-filter`" if found else ""
         raise SourceError(f"{options.input_dir} has no .jsonl file{which}", "check the spelling")
@@ -96,6 +97,7 @@ def _inputs(options: argparse.Namespace) -> list[str]:
 
 
 def parser() -> argparse.ArgumentParser:
+    """The tutorial's flags and defaults, and a few of Cuvee's own."""
     parser = argparse.ArgumentParser(
         "llama_nemotron_curation", description="Curate Llama-Nemotron rows into training.jsonl."
     )
@@ -118,6 +120,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def command(arguments: list[str] | None = None) -> None:
+    """Run with command-line arguments, by default the process's own."""
     options = parser().parse_args(arguments)
     if options.num_cpus < 1:
         raise BlendError("`--num-cpus` should be 1 or more", "correct it and try again")

@@ -57,7 +57,7 @@ def megatron_preprocess_data(
     if workers < 1:
         raise ArgumentError("`workers` must be at least 1", "give the number of cores to use")
     if hf_dataset is None:
-        files = _files_in(Path(input_dir)) if input_dir is not None else _listed(jsonl_paths)
+        files = _listed(jsonl_paths) if input_dir is None else _files_in(Path(input_dir))
         inputs = naming.file_inputs({file: {"path": file} for file in _distinct(files)})
     else:
         inputs = naming.hub_inputs(hf_dataset, hf_name, hf_split)
@@ -73,10 +73,17 @@ def megatron_preprocess_data(
         "tokenizer": str(tokenizer_name_or_path),
         "quality": {"max_bad_fraction": max_bad_fraction},
     }
-    folder, keys = Path(output_dir), list(dict.fromkeys(_listed(json_keys)))
+    folder = Path(output_dir)
     with scratch_store(folder) as cache, progress_display() as watch:
         request = outputs.TokenizeRequest(
-            inputs, keys, folder, settings, options, max_tokens, workers, cache
+            inputs=inputs,
+            keys=list(dict.fromkeys(_listed(json_keys))),
+            output_dir=folder,
+            settings=settings,
+            options=options,
+            max_tokens=max_tokens,
+            workers=workers,
+            cache=cache,
         )
         written = outputs.tokenize(request, watch)
     prefixes = outputs.report(written, folder)
@@ -88,10 +95,12 @@ def megatron_preprocess_data(
 
 
 def _listed(given: Any) -> list[str]:
+    """An argument that may be one name or several, as a list."""
     return [str(given)] if isinstance(given, str | Path) else [str(item) for item in given]
 
 
 def _files_in(folder: Path) -> list[str]:
+    """The data files that lie directly in a folder, by name."""
     from cuvee.sources.names import pick_data
 
     try:
@@ -107,14 +116,18 @@ def _files_in(folder: Path) -> list[str]:
 
 
 def _distinct(files: list[str]) -> list[str]:
-    first = {os.path.abspath(file): file for file in reversed(files)}
-    kept = [file for file in dict.fromkeys(files) if first[os.path.abspath(file)] == file]
+    """Each file once, under the first spelling of its path."""
+    first: dict[str, str] = {}
+    for file in files:
+        first.setdefault(os.path.abspath(file), file)
+    kept = list(first.values())
     if len(kept) < len(files):
         log.warning("a file is listed twice, and is read once")
     return kept
 
 
 def parser(program: str) -> argparse.ArgumentParser:
+    """ModelOpt's flags and defaults, each named after the function's keyword."""
     flags = argparse.ArgumentParser(program, description="Tokenize data for Megatron.")
     source = flags.add_mutually_exclusive_group(required=True)
     source.add_argument("--input_dir", help="a folder of data files")
@@ -147,6 +160,7 @@ def parser(program: str) -> argparse.ArgumentParser:
 def command(
     arguments: Sequence[str] | None = None, program: str = "megatron_preprocess_data"
 ) -> None:
+    """Run with command-line arguments, as the module or as `cuvee tokenize`."""
     megatron_preprocess_data(**vars(parser(program).parse_args(arguments)))
 
 

@@ -1,4 +1,8 @@
-"""Tokenizes inputs into loose `.bin/.idx` pairs, named as ModelOpt names them."""
+"""Tokenizes inputs into loose `.bin/.idx` pairs, named as ModelOpt names them.
+
+Each JSON key of each input becomes a source of a blend that is made in memory. The usual stages
+build its parts, and each source is then written as one pair. No release is published.
+"""
 
 import logging
 import os
@@ -33,6 +37,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Input:
+    """A file, or a split of a Hub dataset, that gets outputs of its own."""
+
     stem: str
     """The start of its outputs' names."""
     location: dict[str, Any]
@@ -41,8 +47,11 @@ class Input:
 
 @dataclass(frozen=True)
 class TokenizeRequest:
+    """What one call of a drop-in asks for."""
+
     inputs: list[Input]
     keys: list[str]
+    """The columns to tokenize, which ModelOpt calls JSON keys."""
     output_dir: Path
     settings: dict[str, Any]
     """A blend's own keys, such as the tokenizer."""
@@ -51,10 +60,15 @@ class TokenizeRequest:
     max_tokens: int | None
     workers: int
     cache: str
+    """The store that keeps the downloads and parts."""
+
+    def sources_of(self, index: int) -> range:
+        """The places in the blend of one input's sources, a source for each key."""
+        return range(index * len(self.keys), (index + 1) * len(self.keys))
 
 
 def tokenize(request: TokenizeRequest, watch: ProgressListener) -> list[WrittenPair]:
-    """An output for each input and key, in that order. An input with no rows has none."""
+    """Write a pair for each input and key, in that order. An input with no rows has none."""
     file = _as_blend(request)
     with temporary_run(Request(blend="", store=request.cache, publishes=False), file) as run:
         for warning in run.resolved.warnings:
@@ -65,36 +79,45 @@ def tokenize(request: TokenizeRequest, watch: ProgressListener) -> list[WrittenP
 def _write_outputs(
     run: Run, request: TokenizeRequest, watch: ProgressListener
 ) -> list[WrittenPair]:
-    target, width = LocalStore(os.path.abspath(request.output_dir)), len(request.keys)
+    """Write the pairs that are missing or out of date, and return all of them."""
+    target = LocalStore(os.path.abspath(request.output_dir))
     sources = range(len(run.blend.sources))
-    done = {source: _still_right(run, request, target, source) for source in sources}
-    items = sorted({source // width for source in sources if not done[source]})
-    mapped = Mapper(run, request.workers, watch)
-    make_parts(run, _planned_budgets(run, request, items), mapped)
+    pairs = {source: _still_right(run, request, target, source) for source in sources}
+    pending = [
+        index
+        for index in range(len(request.inputs))
+        if not all(pairs[source] for source in request.sources_of(index))
+    ]
+    mapper = Mapper(run, request.workers, watch)
+    make_parts(run, _planned_budgets(run, request, pending), mapper)
 
-    names, jobs, left = {}, [], request.max_tokens
-    for item, chosen in _select(run, request, items).items():
-        for source, (stats, shard_plan) in enumerate(chosen, start=item * width):
+    names, jobs = {}, []
+    tokens_left = request.max_tokens
+    for index, chosen in _select(run, request, pending).items():
+        for source, (stats, shard_plan) in zip(request.sources_of(index), chosen, strict=True):
             if _is_usable(run, source, stats):
-                names[source] = _name(request, source, left)
+                names[source] = _name(request, source, tokens_left)
                 write = partial(write_output, run, shard_plan, stats, target, names[source])
                 jobs.append(Job(write, shard_plan.size))
         if len({stats.documents for stats, _ in chosen}) > 1:
-            log.warning("the keys of %s kept different rows", request.inputs[item].stem)
-        left = left and left - tokens_in(chosen)
-    if not jobs and not any(done.values()):
+            log.warning("the keys of %s kept different rows", request.inputs[index].stem)
+        if tokens_left:
+            tokens_left -= tokens_in(chosen)
+    if not jobs and not any(pairs.values()):
+        # No input had a row, which fails as an empty source does.
         require_documents(run, 0, SourceStats())
-    if left and left > 0:
+    if tokens_left and tokens_left > 0:
         log.warning(
-            "the input ran out %s tokens short of %s", f"{left:,}", f"{request.max_tokens:,}"
+            "the input ran out %s tokens short of %s", f"{tokens_left:,}", f"{request.max_tokens:,}"
         )
-    mapped.run("assemble", jobs)
-    done |= {source: read_output(target, name) for source, name in names.items()}
-    return [output for output in done.values() if output]
+    mapper.run("assemble", jobs)
+    for source, name in names.items():
+        pairs[source] = read_output(target, name)
+    return [pair for pair in pairs.values() if pair]
 
 
 def report(outputs: list[WrittenPair], output_dir: Path) -> list[str]:
-    """Account for every output, and return their prefixes."""
+    """Print each pair's counts, warn of its dropped and changed rows, and return the prefixes."""
     for output in outputs:
         documents = counted(output.documents, "document")
         print(printable(f"{output.name}: {documents}, {output.tokens:,} tokens"))
@@ -115,37 +138,53 @@ def _as_blend(request: TokenizeRequest) -> BlendFile:
     return in_memory_blend(settings | {"sources": sources})
 
 
-def _planned_budgets(run: Run, request: TokenizeRequest, items: list[int]) -> dict[int, int | None]:
+def _planned_budgets(
+    run: Run, request: TokenizeRequest, pending: list[int]
+) -> dict[int, int | None]:
     """About what `share_budget` will ask of each source, so that workers can get ahead of it."""
-    width = len(request.keys)
-    sizes = {item * width + key: _size(run, item * width) for item in items for key in range(width)}
-    total, budget = max(sum(sizes.values()), 1), request.max_tokens
-    return {source: budget and budget * size // total + 1 for source, size in sizes.items()}
+    sizes = {}
+    for index in pending:
+        for source in request.sources_of(index):
+            sizes[source] = _input_size(run, request, index)
+    if request.max_tokens is None:
+        return dict.fromkeys(sizes)
+    total = max(sum(sizes.values()), 1)
+    return {source: request.max_tokens * size // total + 1 for source, size in sizes.items()}
 
 
-def _size(run: Run, source: int) -> int:
-    return sum(map(content_size, run.files(source)))
+def _input_size(run: Run, request: TokenizeRequest, index: int) -> int:
+    # All of an input's sources have the same files.
+    files = run.files(request.sources_of(index)[0])
+    return sum(map(content_size, files))
 
 
-def _select(run: Run, request: TokenizeRequest, items: list[int]) -> dict[int, Chosen]:
-    used, width, max_samples = PartsUsed(), len(request.keys), run.blend.sources[0].max_samples
+def _select(run: Run, request: TokenizeRequest, pending: list[int]) -> dict[int, Chosen]:
+    """Decide which rows of each pending input are written: all, or its share of the budget."""
+    used = PartsUsed()
+    max_samples = run.blend.sources[0].max_samples
 
-    def choose(item: int, budget: int | None, rows: int | None) -> Chosen:
-        sources = range(item * width, (item + 1) * width)
-        found = (select_source(run, s, used, budget, rows or max_samples, None) for s in sources)
-        return [(stats, shard_plan) for stats, (shard_plan,) in found]
+    def choose(index: int, budget: int | None, rows: int | None) -> Chosen:
+        chosen = []
+        for source in request.sources_of(index):
+            # With no limit to a shard's size, a source has exactly one shard plan.
+            stats, (shard_plan,) = select_source(
+                run, source, used, budget, rows or max_samples, None
+            )
+            chosen.append((stats, shard_plan))
+        return chosen
 
     if request.max_tokens is None:
-        chosen = {item: choose(item, None, None) for item in items}
+        chosen = {index: choose(index, None, None) for index in pending}
     else:
-        sizes = {item: _size(run, item * width) for item in items}
-        chosen = share_budget(request.max_tokens, sizes, width, choose)
+        sizes = {index: _input_size(run, request, index) for index in pending}
+        chosen = share_budget(request.max_tokens, sizes, len(request.keys), choose)
     for warning in used.warnings:
         log.warning("%s", warning)
     return chosen
 
 
 def _is_usable(run: Run, source: int, stats: SourceStats) -> bool:
+    """Whether a source has rows to write. Raises if all were dropped, or too many unreadable."""
     name, rows = run.blend.sources[source].name, stats.rows
     if not rows.read:
         log.warning("%s has no rows, and so no output", name)
@@ -160,15 +199,21 @@ def _is_usable(run: Run, source: int, stats: SourceStats) -> bool:
 
 
 def _name(request: TokenizeRequest, source: int, tokens_left: int | None) -> str:
-    item, key = divmod(source, len(request.keys))
-    caps = {"max": request.options.get("max_samples"), "tokens": tokens_left}
-    tags = "".join(f"_{tag}{cap}" for tag, cap in caps.items() if cap is not None)
-    return f"{request.inputs[item].stem}_{request.keys[key]}{tags}"
+    """ModelOpt's name for a pair, which shows its caps: `web_text_max100_tokens5000`."""
+    index, key = divmod(source, len(request.keys))
+    name = f"{request.inputs[index].stem}_{request.keys[key]}"
+    max_samples = request.options.get("max_samples")
+    if max_samples is not None:
+        name += f"_max{max_samples}"
+    if tokens_left is not None:
+        name += f"_tokens{tokens_left}"
+    return name
 
 
 def _still_right(
     run: Run, request: TokenizeRequest, target: LocalStore, source: int
 ) -> WrittenPair | None:
+    """A source's pair from an earlier run, if this run would write the same."""
     # Under a token budget, an output's name and size depend on the other inputs.
     if request.max_tokens is not None:
         return None

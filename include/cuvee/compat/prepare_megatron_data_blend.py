@@ -32,27 +32,21 @@ def prepare_megatron_data_blend(config_path: str | Path) -> list[tuple[float, st
 
     file = _load(Path(config_path))
     blend, output_dir = file.blend, Path(str(file.blend.output_dir))
-    keys = {"tokenizer", "tokenizer_revision", "seed", "quality"}
-    settings, workers = blend.model_dump(mode="json", include=keys), available_cpus()
-    settings["chat_template"] = blend.chat_template and file.locate(blend.chat_template)
-    # ModelOpt looks for a tokenizer's folder from here, and `cuvee build` from the blend file.
-    name = str(blend.tokenizer)
-    if not os.path.isdir(name) and os.path.isdir(file.locate(name)):
-        settings["tokenizer"] = file.locate(name)
+    settings = _settings(file)
     weighted: list[tuple[float, str]] = []
     with scratch_store(output_dir) as cache:
         for index, (source, budget) in enumerate(zip(blend.sources, blend.budgets, strict=True)):
             label = source.hf_dataset.replace("/", "--") if source.hf_dataset else slug(source.name)
-            folder, inputs = output_dir / f"{index:02d}_{label}", _inputs(file, source)
+            folder = output_dir / f"{index:02d}_{label}"
             request = outputs.TokenizeRequest(
-                inputs,
-                [source.content_field],
-                folder,
-                settings,
-                _options(source),
-                budget,
-                workers,
-                cache,
+                inputs=_inputs(file, source),
+                keys=[source.content_field],
+                output_dir=folder,
+                settings=settings,
+                options=_options(source),
+                max_tokens=budget,
+                workers=available_cpus(),
+                cache=cache,
             )
             with progress_display() as watch:
                 written = outputs.tokenize(request, watch)
@@ -66,6 +60,7 @@ def prepare_megatron_data_blend(config_path: str | Path) -> list[tuple[float, st
 
 
 def _load(path: Path) -> BlendFile:
+    """Read a blend, and refuse one that loose files could not honour."""
     from cuvee.config.blend_file import load_blend
     from cuvee.config.lock_file import lock_path
     from cuvee.outputs.megatron.data_args import require_nameable
@@ -92,7 +87,21 @@ def _load(path: Path) -> BlendFile:
     return file
 
 
+def _settings(file: BlendFile) -> dict[str, Any]:
+    """The blend's own keys that apply to every source, with paths that work from here."""
+    blend = file.blend
+    keys = {"tokenizer", "tokenizer_revision", "seed", "quality"}
+    settings = blend.model_dump(mode="json", include=keys)
+    settings["chat_template"] = file.locate(blend.chat_template) if blend.chat_template else None
+    # ModelOpt looks for a tokenizer's folder from here, and `cuvee build` from the blend file.
+    name = str(blend.tokenizer)
+    if not os.path.isdir(name) and os.path.isdir(file.locate(name)):
+        settings["tokenizer"] = file.locate(name)
+    return settings
+
+
 def _inputs(file: BlendFile, source: Source) -> list[Input]:
+    """A source, divided as ModelOpt divides it: by path, by file of a dataset, or by config."""
     from cuvee.compat import naming
 
     if source.hf_dataset is None:
@@ -122,15 +131,17 @@ def _options(source: Source) -> dict[str, Any]:
             "set `strip_newlines: false` to keep them, as code needs",
             source.name,
         )
-    return {
+    defaults = {
         "append_eod": is_text,
         "strip_newlines": is_text,
         "reasoning_content": "inline" if source.content_field == "messages" else "strip",
         "long_conversations": "cut",
-    } | source.model_dump(mode="json", exclude=set_elsewhere, exclude_unset=True)
+    }
+    return defaults | source.model_dump(mode="json", exclude=set_elsewhere, exclude_unset=True)
 
 
 def command() -> None:
+    """Run with the process's own arguments."""
     parser = argparse.ArgumentParser("prepare_megatron_data_blend", description="Tokenize a blend.")
     parser.add_argument("--config", type=Path, required=True, help="the blend file")
     blend = prepare_megatron_data_blend(parser.parse_args().config)

@@ -1,4 +1,4 @@
-"""Writes a loose pair, with a record that says whether it is still right."""
+"""Writes a loose pair, with metadata that says whether it is still right."""
 
 import logging
 
@@ -20,14 +20,16 @@ log = logging.getLogger(__name__)
 
 
 class WrittenPair(Struct, frozen=True):
-    """What was written, and from what."""
+    """A pair's metadata, kept as `.cuvee/<name>.json` beside it: what it holds, and from what."""
 
     made_from: str
+    """A digest of the inputs and settings that decide its bytes."""
     name: str
     documents: int
     tokens: int
     bin_blake3: str
     stamps: list[str]
+    """Of the `.bin` and the `.idx`. They change if anyone writes to those files."""
     commit: str | None
     rows: Rows
     rejected: list[Rejected]
@@ -41,33 +43,35 @@ def write_output(
     name: str,
     advance: ProgressCallback,
 ) -> None:
+    """Write one source's pair under `name`, and then its metadata."""
     if target.stat(f"{name}.bin"):
         log.info("replacing %s", target.uri(name))
     checksum = write_pair(run, shard_plan, target, name, advance)
-    commit = run.resolved.lock.sources[shard_plan.source].commit
-    made_from = _made_from(run, shard_plan.source)
     output = WrittenPair(
-        made_from,
-        name,
-        stats.documents,
-        stats.tokens,
-        checksum,
-        _stamps(target, name),
-        commit,
-        stats.rows,
-        stats.rejected,
+        made_from=_made_from(run, shard_plan.source),
+        name=name,
+        documents=stats.documents,
+        tokens=stats.tokens,
+        bin_blake3=checksum,
+        stamps=_stamps(target, name),
+        commit=run.resolved.lock.sources[shard_plan.source].commit,
+        rows=stats.rows,
+        rejected=stats.rejected,
     )
-    target.put(_record_key(name), readable_json(output))
+    target.put(_metadata_key(name), readable_json(output))
 
 
 def read_output(target: LocalStore, name: str) -> WrittenPair:
-    return target.load(_record_key(name), WrittenPair)
+    """The metadata of a pair that has just been written."""
+    return target.load(_metadata_key(name), WrittenPair)
 
 
 def unchanged_output(run: Run, source: int, target: LocalStore, name: str) -> WrittenPair | None:
-    output = target.load_if_sound(_record_key(name), WrittenPair)
-    expected = (_made_from(run, source), _stamps(target, name))
-    return output if output and (output.made_from, output.stamps) == expected else None
+    """An earlier pair's metadata, if it has the same inputs and no one has touched its files."""
+    output = target.load_if_sound(_metadata_key(name), WrittenPair)
+    if output is None or output.made_from != _made_from(run, source):
+        return None
+    return output if output.stamps == _stamps(target, name) else None
 
 
 def _made_from(run: Run, source: int) -> str:
@@ -81,5 +85,5 @@ def _stamps(target: LocalStore, name: str) -> list[str]:
     return [stat.stamp for kind in ("bin", "idx") if (stat := target.stat(f"{name}.{kind}"))]
 
 
-def _record_key(name: str) -> str:
+def _metadata_key(name: str) -> str:
     return f".cuvee/{name}.json"

@@ -17,7 +17,11 @@ from cuvee.store.local import LocalStore
 
 @contextmanager
 def scratch_store(output_dir: Path) -> Iterator[str]:
-    """CUVEE_STORE, or else a cache that outlives a failure and goes with the last success."""
+    """The store to cache in: CUVEE_STORE, or else a hidden folder within `output_dir`.
+
+    That folder outlives a failure, so that a second try resumes. It is cleared by the last
+    command that succeeds while using it.
+    """
     folder = output_dir.absolute() / ".cuvee"
     with LocalStore(str(folder)).translate_errors(""):
         folder.mkdir(parents=True, exist_ok=True)
@@ -32,7 +36,7 @@ def scratch_store(output_dir: Path) -> Iterator[str]:
 
 
 def _clear(cache: Path) -> None:
-    """All but what an audit has found out, which later runs must know."""
+    """Remove a cache, but for what an audit found of fastokens, which later runs must know."""
     if not (cache / keys.DISTRUSTED).exists():
         shutil.rmtree(cache, ignore_errors=True)
         return
@@ -42,6 +46,7 @@ def _clear(cache: Path) -> None:
 
 
 def in_memory_blend(given: dict[str, Any]) -> BlendFile:
+    """The blend that a drop-in's arguments amount to. Unlike a user's own, it obeys no lock."""
     blend = validated(Blend, given, "the arguments")
     # Relative paths start here, and no lock can lie at such a name.
     return BlendFile(blend, Path.cwd() / f".{uuid.uuid4().hex}.yaml", json.dumps(given, indent=2))
