@@ -6,7 +6,7 @@ import pytest
 
 from cuvee.compat.megatron_preprocess_data import megatron_preprocess_data
 from cuvee.core.errors import QualityError
-from cuvee.stages import process
+from cuvee.parts import build
 from tests.support.data import chat_rows, jsonl, text_rows
 from tests.support.project import read_pair, reference
 
@@ -40,8 +40,8 @@ def test_the_command_needs_neither_torch_nor_airflow(project):
 
 
 def test_an_output_is_skipped_only_while_it_is_right(project, tokenize, monkeypatch):
-    path, reads, read_part = project.write("a.jsonl", text_rows(9)), [], process.read_part
-    monkeypatch.setattr(process, "read_part", lambda *given: reads.append(1) or read_part(*given))
+    path, reads, read_part = project.write("a.jsonl", text_rows(9)), [], build.read_part
+    monkeypatch.setattr(build, "read_part", lambda *given: reads.append(1) or read_part(*given))
     (prefix,) = tokenize(path)
     plain = read_pair(prefix)
     assert (tokenize(path), len(reads)) == (["out/a_text"], 1)
