@@ -9,10 +9,11 @@ from cuvee.core.secrets import hide_secrets
 
 
 class CuveeError(Exception):
-    """A problem and the next action."""
+    """A problem, and a hint that gives the next action. Secrets are masked in both."""
 
     def __init__(self, message: str, hint: str) -> None:
-        self.message, self.hint = hide_secrets(message), hide_secrets(hint)
+        self.message = hide_secrets(message)
+        self.hint = hide_secrets(hint)
         super().__init__(self.message, self.hint)
 
     def __str__(self) -> str:
@@ -52,12 +53,16 @@ class TransientError(CuveeError):
 
 
 def damaged_file(origin: str, detail: object) -> SourceError:
+    """Make the error for an input that cannot be parsed, with the parser's words as `detail`."""
     message = f"{origin} is damaged or cut short: {str(detail).strip()}"
     return SourceError(message, "fetch or export the file again")
 
 
 def require_utf8(path: str, kind: type[CuveeError]) -> None:
-    """Paths are written into manifests, notes and Megatron's arguments, which are all UTF-8."""
+    """Refuse a path that is not UTF-8, with an error of this kind.
+
+    Paths are written into manifests, run state and Megatron's arguments, which are all UTF-8.
+    """
     try:
         path.encode()
     except UnicodeEncodeError:
@@ -67,7 +72,7 @@ def require_utf8(path: str, kind: type[CuveeError]) -> None:
 
 @contextmanager
 def error_context(subject: str, file: str = "") -> Iterator[None]:
-    """Say what a failure belongs to, and which of its files."""
+    """Start the message of any `CuveeError` in the block with its subject, and with its file."""
     try:
         yield
     except CuveeError as error:
@@ -78,25 +83,31 @@ def error_context(subject: str, file: str = "") -> Iterator[None]:
 
 
 def source_context(name: str, file: str = "") -> AbstractContextManager[None]:
+    """Start the message of any `CuveeError` in the block with the source that it belongs to."""
     return error_context(f"source `{name}`", file)
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that this may be a mistyped form of."""
+    """Find the known name that this may be a mistyped form of."""
     by_folded = {choice.casefold(): choice for choice in known}
     found = difflib.get_close_matches(name.casefold(), by_folded, n=1)
     return by_folded[found[0]] if found else None
 
 
 def suggest(name: str, known: Iterable[str], plural: str) -> str:
-    """A hint for a mistyped name: the nearest known one, or else all of them."""
+    """Make a hint for a mistyped name: the nearest known one, or else all of them."""
     choices = list(known)
     if meant := nearest(name, choices):
         return f"did you mean `{meant}`?"
-    return f"the {plural} are: {abbreviate(choices, 30)}" if choices else f"there are no {plural}"
+    if not choices:
+        return f"there are no {plural}"
+    return f"the {plural} are: {abbreviate(choices, 30)}"
 
 
 def abbreviate(names: Iterable[str], limit: int = 5) -> str:
+    """List the first few names, and count the rest: `a, b and 3 more`."""
     listed = list(names)
-    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + rest
+    shown = ", ".join(listed[:limit])
+    if len(listed) > limit:
+        return f"{shown} and {len(listed) - limit:,} more"
+    return shown

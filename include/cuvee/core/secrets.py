@@ -19,17 +19,21 @@ EXCERPT_LENGTH = 200
 
 
 def connection_prefix(connection: str) -> str:
-    """Begins the variables in which a source's Airflow connection reaches a step."""
+    """The prefix of the variables in which a source's Airflow connection reaches a stage."""
     return f"CUVEE_CONNECTION_{connection.encode().hex()}_"
 
 
 def hide_secrets(text: str) -> str:
+    """Mask the environment's credentials, whatever looks like one, and the queries of URLs."""
     # By their ends, because a source's connection has the same variables behind a prefix.
-    for variable in [name for name in os.environ if name.endswith(_SECRET_VARIABLES)]:
+    variables = [name for name in os.environ if name.endswith(_SECRET_VARIABLES)]
+    for variable in variables:
+        secret = os.environ.get(variable, "").strip()
         # Masking a very short value would garble ordinary words.
-        if len(secret := os.environ.get(variable, "").strip()) >= 8:
+        if len(secret) >= 8:
             text = text.replace(secret, "***")
-    return _URL_QUERY.sub(r"\1", _SECRET_SHAPES.sub("***", text))
+    text = _SECRET_SHAPES.sub("***", text)
+    return _URL_QUERY.sub(r"\1", text)
 
 
 def printable(text: str) -> str:
@@ -38,7 +42,7 @@ def printable(text: str) -> str:
 
 
 def excerpt(text: str) -> str:
-    """The start of a row, without credentials, e-mail addresses, phone numbers or IP addresses."""
+    """Quote a row's start, without credentials, e-mail addresses, phone numbers or IP addresses."""
     # Cut after masking, so that the cut cannot leave half of a secret unrecognised.
     masked = _PERSONAL.sub("***", hide_secrets(text[: 4 * EXCERPT_LENGTH]))
     return printable(masked)[:EXCERPT_LENGTH]

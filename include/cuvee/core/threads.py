@@ -14,7 +14,7 @@ _PATIENCE_SECONDS = 0.02
 def read_ahead(
     function: Callable[[A], B], items: Iterable[A], threads: int = 8
 ) -> Generator[B, None, None]:
-    """`map` on threads: in order, and never more than `threads` results ahead."""
+    """Map a function over items on threads: in order, and at most `threads` results ahead."""
     waiting: deque[Future[B]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
@@ -26,16 +26,20 @@ def read_ahead(
 
 
 def map_hiding_waits(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-    """`read_ahead`, from when the calls turn out to wait more than they work.
+    """Map a function over items, and switch to `read_ahead` if the calls mostly wait.
 
     On small files that are in memory, threads cost several times what the reading does.
     """
-    remaining, waited, worked = iter(items), 0.0, 0.0
+    remaining = iter(items)
+    waited = 0.0
+    worked = 0.0
     for item in remaining:
-        wall, cpu = time.perf_counter(), time.thread_time()
+        wall_start = time.perf_counter()
+        cpu_start = time.thread_time()
         result = function(item)
-        cpu = time.thread_time() - cpu
-        waited, worked = waited + time.perf_counter() - wall - cpu, worked + cpu
+        cpu_seconds = time.thread_time() - cpu_start
+        waited += time.perf_counter() - wall_start - cpu_seconds
+        worked += cpu_seconds
         yield result
         if waited > 2 * worked + _PATIENCE_SECONDS:
             yield from read_ahead(function, remaining)

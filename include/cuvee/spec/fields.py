@@ -23,10 +23,12 @@ _HUB_PAGE = re.compile(
 
 
 def as_list(value: object) -> object:
+    """Let people write one string where a list of them is expected."""
     return [value] if isinstance(value, str) else value
 
 
 def plain_name(name: str) -> str:
+    """Accept only a name that is safe as a folder's name, or raise `ValueError`."""
     if not NAME.fullmatch(name) or ".." in name:
         raise ValueError("should be up to 100 letters, digits, dots, dashes and underscores")
     return name
@@ -39,7 +41,7 @@ def _hub_id(name: str) -> str:
 
 
 def _not_on_hub(location: str) -> str:
-    """People paste the addresses that pandas and a browser take."""
+    """Refuse a Hub address pasted from pandas or a browser, and say what to write for it."""
     found = _HUB_ADDRESS.fullmatch(location) or _HUB_PAGE.fullmatch(location)
     if found is None:
         return location
@@ -49,6 +51,7 @@ def _not_on_hub(location: str) -> str:
 
 
 def _location(location: str) -> str:
+    """Accept a local path or an S3 address without credentials."""
     if re.match(r"\w+://[^/]*:.*@", location):
         raise ValueError("must not hold credentials, because blends are published")
     if "://" in location and not re.match(r"s3://[^/]", location):
@@ -76,12 +79,14 @@ class FieldError(ValueError):
 
 
 class UnknownFieldError(FieldError):
+    """A key that the section does not have. The hint names the nearest one that it has."""
+
     def __init__(self, name: str, known: Iterable[str]) -> None:
         super().__init__(f"has unknown field `{name}`", suggest(name, known, "fields"))
 
 
 class Section(BaseModel):
-    """A frozen part of a file that people write."""
+    """The base of every mapping in a file that people write: frozen, and with no unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -99,5 +104,5 @@ class Section(BaseModel):
 
 
 def slug(text: str) -> str:
-    """`text` reduced to what is safe in a path or an Airflow id."""
+    """Reduce a text to what is safe in a path or an Airflow id."""
     return re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-_")[:80]

@@ -10,6 +10,8 @@ FORMAT = 1
 
 
 class TokenizerPin(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A tokenizer's commit, its snapshot's hash, and the transformers version that built it."""
+
     location: dict[str, str]
     commit: str | None = None
     sha256: str
@@ -17,10 +19,13 @@ class TokenizerPin(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 class SourcePin(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The files that a source's location held."""
+
     name: str
     location: dict[str, Any]
     commit: str | None = None
     listing: str
+    """The digest of the files' names, sizes and hashes."""
     file_count: int
     size: int
     files: list[ListedFile] = []
@@ -28,6 +33,8 @@ class SourcePin(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 class StepPin(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The model, evaluation set or plugin that a curation step used."""
+
     step: str
     location: dict[str, Any]
     commit: str | None = None
@@ -37,10 +44,14 @@ class StepPin(Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def name(self) -> str:
         """What the blend calls the step."""
-        return str(self.location["name"]) if self.step == "plugin" else self.step
+        if self.step == "plugin":
+            return str(self.location["name"])
+        return self.step
 
 
 class Lock(Struct, frozen=True, omit_defaults=True):
+    """The content of a `.lock` file: a pin for everything that a blend takes from outside."""
+
     format: int
     tokenizer: TokenizerPin | None
     sources: list[SourcePin]
@@ -49,8 +60,15 @@ class Lock(Struct, frozen=True, omit_defaults=True):
     curation: list[StepPin] = []
 
     def step_pin(self, step: str, location: dict[str, Any]) -> StepPin | None:
-        return next((p for p in self.curation if (p.step, p.location) == (step, location)), None)
+        """Find the pin of the step of this kind that reads this location."""
+        for pin in self.curation:
+            if pin.step == step and pin.location == location:
+                return pin
+        return None
 
     def pin_for(self, location: dict[str, Any]) -> SourcePin | None:
-        """Pins go by location, so that names, weights and order can change under a lock."""
-        return next((pin for pin in self.sources if pin.location == location), None)
+        """Find a source's pin, by location, so that names, weights and order can change."""
+        for pin in self.sources:
+            if pin.location == location:
+                return pin
+        return None

@@ -13,30 +13,41 @@ from cuvee.spec.fields import Count, Positive, Section, Text, UnknownFieldError,
 
 @dataclass(frozen=True)
 class SampleShape:
+    """The fields of one of Energon's sample types."""
+
     medium: str | None
     """The field that holds a file: `image`, `audio` or `video`."""
     text: str | None
+    """The field that holds a text."""
     optional: tuple[str, ...] = ()
     module: str = "megatron.energon"
+    """Where the sample's class is imported from."""
 
     @property
     def fields(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(filter(None, (self.medium, self.text, *self.optional))))
+        """Every field's name, once."""
+        names = [name for name in (self.medium, self.text, *self.optional) if name]
+        return tuple(dict.fromkeys(names))
 
 
 # Energon has no class for plain audio or video.
 OWN_SAMPLES = "cuvee.train.samples"
 SHAPES = {
-    "TextSample": SampleShape(None, "text"),
-    "ImageSample": SampleShape("image", None),
-    "CaptioningSample": SampleShape("image", "caption"),
-    "VQASample": SampleShape("image", "context", ("answers",)),
-    "VidQASample": SampleShape("video", "context", ("answers",)),
-    "VideoSample": SampleShape("video", "caption", ("caption",), OWN_SAMPLES),
-    "AudioSample": SampleShape("audio", "caption", ("caption",), OWN_SAMPLES),
+    "TextSample": SampleShape(medium=None, text="text"),
+    "ImageSample": SampleShape(medium="image", text=None),
+    "CaptioningSample": SampleShape(medium="image", text="caption"),
+    "VQASample": SampleShape(medium="image", text="context", optional=("answers",)),
+    "VidQASample": SampleShape(medium="video", text="context", optional=("answers",)),
+    "VideoSample": SampleShape(
+        medium="video", text="caption", optional=("caption",), module=OWN_SAMPLES
+    ),
+    "AudioSample": SampleShape(
+        medium="audio", text="caption", optional=("caption",), module=OWN_SAMPLES
+    ),
 }
 _SAMPLE_KEYS = ("fields", "key", "metadata", "max_pixels", "decode", "join")
 BLENDING_KEYS = {"repetitions", "subset", "subflavors", "join"}
+_PERCENTAGE = re.compile(r"\d+(\.\d+)?%")
 
 
 def _sample_type(name: str) -> str:
@@ -46,16 +57,18 @@ def _sample_type(name: str) -> str:
 
 
 def _subset(given: Any) -> Any:
-    """As Energon reads it: two percentages, or two numbers of which the last may be `end`."""
-    given = given.get("range") if isinstance(given, dict) and len(given) == 1 else given
-    start, end = (
-        map(str, given) if isinstance(given, list | tuple) and len(given) == 2 else ("", "")
-    )
-    if all(re.fullmatch(r"\d+(\.\d+)?%", edge) for edge in (start, end)):
-        if float(start[:-1]) < float(end[:-1]) <= 100:
+    """Read a range as Energon does: two percentages, or two numbers, or a number and `end`."""
+    if isinstance(given, dict) and len(given) == 1:
+        given = given.get("range")
+    if isinstance(given, list | tuple) and len(given) == 2:
+        start, end = map(str, given)
+        are_percentages = _PERCENTAGE.fullmatch(start) and _PERCENTAGE.fullmatch(end)
+        if are_percentages and float(start[:-1]) < float(end[:-1]) <= 100:
             return start, end
-    elif start.isdecimal() and (end == "end" or (end.isdecimal() and int(start) < int(end))):
-        return int(start), end if end == "end" else int(end)
+        if start.isdecimal() and end == "end":
+            return int(start), end
+        if start.isdecimal() and end.isdecimal() and int(start) < int(end):
+            return int(start), int(end)
     raise ValueError("should be a rising range such as `[0%, 50%]`, `[100, 200]` or `[100, end]`")
 
 
@@ -67,6 +80,8 @@ class Join(Section):
 
 
 class MediaKeys(Section):
+    """The keys that say how a source's rows become Energon samples, and how those are blended."""
+
     sample_type: Annotated[str, AfterValidator(_sample_type)] | None = None
     fields: dict[Text, Text] = {}
     key: Text | None = None
@@ -81,11 +96,14 @@ class MediaKeys(Section):
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
         if self.sample_type is None:
-            for key in self.model_dump(include=set(_SAMPLE_KEYS), exclude_defaults=True):
-                raise ValueError(f"has `{key}`, which needs a `sample_type`")
+            given = list(self.model_dump(include=set(_SAMPLE_KEYS), exclude_defaults=True))
+            if given:
+                raise ValueError(f"has `{given[0]}`, which needs a `sample_type`")
             return self
-        for name in self.fields.keys() - set(known := SHAPES[self.sample_type].fields):
-            raise UnknownFieldError(f"fields.{name}", known)
+        known = SHAPES[self.sample_type].fields
+        unknown = [name for name in self.fields if name not in known]
+        if unknown:
+            raise UnknownFieldError(f"fields.{unknown[0]}", known)
         if self.join and (self.sample_type != "TextSample" or not self.key):
             raise ValueError("has `join`, which needs `sample_type: TextSample` and a `key`")
         if self.join and (self.repetitions or self.subset or self.subflavors):
@@ -94,19 +112,27 @@ class MediaKeys(Section):
 
     @property
     def shape(self) -> SampleShape | None:
+        """The fields of the source's samples, or None if it has no `sample_type`."""
         return SHAPES[self.sample_type] if self.sample_type else None
 
     @property
     def field_columns(self) -> dict[str, str]:
-        """A field that must be there, and is not mapped, comes from the column of its name."""
+        """The field path that fills each of the sample's fields.
+
+        A field that must be there, and is not mapped, comes from the column of its name.
+        """
         shape = self.shape
-        wanted = (
-            [f for f in shape.fields if f in self.fields or f not in shape.optional]
-            if shape
-            else []
-        )
-        return {field: self.fields.get(field, field) for field in wanted}
+        if shape is None:
+            return {}
+        columns = {}
+        for field in shape.fields:
+            if field in self.fields:
+                columns[field] = self.fields[field]
+            elif field not in shape.optional:
+                columns[field] = field
+        return columns
 
     @property
     def blending(self) -> dict[str, Any]:
+        """The keys that were given and that affect only the mixture, not the samples."""
         return self.model_dump(mode="json", include=BLENDING_KEYS, exclude_defaults=True)

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Dropped(StrEnum):
+    """Why reading or tokenizing left a row out. Curation steps have reasons of their own."""
+
     INVALID_JSON = "invalid_json"
     INVALID_UNICODE = "invalid_unicode"
     MISSING_FIELD = "missing_field"
@@ -27,6 +29,8 @@ class Dropped(StrEnum):
 
 
 class Changed(StrEnum):
+    """How a row that was kept differs from its input, or what is suspect about it."""
+
     TRUNCATED = "truncated"
     NEWLINES_STRIPPED = "newlines_stripped"
     REASONING_STRIPPED = "reasoning_stripped"
@@ -60,15 +64,19 @@ class RowError(Exception):
 
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(reason, detail)
-        self.reason, self.detail = str(reason), detail
+        self.reason = str(reason)
+        self.detail = detail
 
 
+# The exceptions that one bad row can cause, and that drop it.
 ROW_FAULTS = (RowError, UnicodeEncodeError, RecursionError)
 
 
 def as_row_error(fault: Exception) -> RowError:
+    """Turn one of `ROW_FAULTS` into the `RowError` that is kept for the row."""
     if isinstance(fault, RowError):
         # Its frames would keep the whole batch alive.
         return fault.with_traceback(None)
-    is_deep = isinstance(fault, RecursionError)
-    return RowError(Dropped.NESTED_TOO_DEEPLY if is_deep else Dropped.INVALID_UNICODE)
+    if isinstance(fault, RecursionError):
+        return RowError(Dropped.NESTED_TOO_DEEPLY)
+    return RowError(Dropped.INVALID_UNICODE)

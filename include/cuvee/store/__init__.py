@@ -8,6 +8,7 @@ __all__ = ["MissingKeyError", "Store", "open_store"]
 
 
 def open_store(uri: str) -> Store:
+    """Open the store at a folder or an `s3://bucket/prefix`. Nothing is read or written yet."""
     if uri.startswith("s3://"):
         from cuvee.store.s3 import S3Store
 

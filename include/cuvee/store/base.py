@@ -23,6 +23,8 @@ class MissingKeyError(StoreError):
 
 @dataclass(frozen=True)
 class Stat:
+    """What a store knows of an object without reading it."""
+
     key: str
     size: int
     modified: float
@@ -31,17 +33,23 @@ class Stat:
 
 
 class Store(ABC):
+    """Objects under keys such as `blends/nano/latest.json`. The cache and releases live in one.
+
+    A subclass gives the abstract methods, and the rest are built on them.
+    """
+
     def __init__(self, root: str) -> None:
         self.root = root.rstrip("/")
 
     def uri(self, key: str) -> str:
+        """The full path or `s3://` address of a key, which may not lead outside the store."""
         if ".." in key.split("/") or key.startswith("/"):
             raise StoreError(f"`{key}` lies outside the store", "check where that name came from")
         return f"{self.root}/{key}"
 
     @abstractmethod
     def read(self, key: str, start: int = 0, end: int | None = None) -> bytes:
-        """The bytes in `[start, end)`, or fewer if the object ends first."""
+        """Read the bytes in `[start, end)`, or fewer if the object ends first."""
 
     @abstractmethod
     def writer(self, key: str, expected_size: int = 0) -> AbstractContextManager[Write]:
@@ -52,37 +60,45 @@ class Store(ABC):
 
     @abstractmethod
     def read_versioned(self, key: str) -> tuple[bytes, str]:
-        """An object, and the version to give `swap`."""
+        """Read an object, and the version to give `swap`."""
 
     @abstractmethod
     def swap(self, key: str, data: bytes, version: str | None) -> bool:
-        """Write only if the object is still at `version`, where None means absent."""
+        """Write only if the object is still at `version`, and return whether it was.
+
+        A version of None means that the object must be absent.
+        """
 
     @abstractmethod
-    def stat(self, key: str) -> Stat | None: ...
+    def stat(self, key: str) -> Stat | None:
+        """Look up an object without reading it. Returns None if there is none."""
 
     @abstractmethod
     def walk(self, folder: str) -> Iterator[Stat]:
-        """Every object below a folder, in no particular order."""
+        """List every object below a folder, in no particular order."""
 
     @abstractmethod
     def children(self, folder: str, prefix: str = "") -> list[str]:
-        """The sorted names of what lies directly in a folder, if they start with `prefix`."""
+        """List, sorted, the names directly in a folder that start with `prefix`."""
 
     @abstractmethod
     def delete(self, key: str) -> None:
-        """Deleting what is not there is no error."""
+        """Delete an object. It is no error if there is none."""
 
     def put(self, key: str, data: Bytes) -> None:
+        """Write a whole object, in place of any that has the key."""
         with self.writer(key) as write:
             write(data)
 
     def create(self, key: str, data: bytes) -> bool:
-        """Write unless the object exists."""
+        """Write an object unless it exists, and return whether it was written."""
         return self.swap(key, data, None)
 
     def require_conditional_writes(self, scratch_key: str) -> None:
-        """Some servers ignore the conditions, and racing builds would then overwrite each other."""
+        """Try `swap` on a scratch key, and raise unless it behaves.
+
+        Some servers ignore the conditions, and racing builds would then overwrite each other.
+        """
         self.create(scratch_key, b"1")
         _, version = self.read_versioned(scratch_key)
         created_twice = self.create(scratch_key, b"2")
@@ -92,16 +108,18 @@ class Store(ABC):
             raise self._no_conditional_writes()
 
     def size(self, key: str) -> int:
+        """The size in bytes of an object that must exist."""
         if stat := self.stat(key):
             return stat.size
         raise self._missing(key)
 
     def delete_folder(self, folder: str) -> None:
+        """Delete every object below a folder, one at a time."""
         for stat in list(self.walk(folder)):
             self.delete(stat.key)
 
     def stream(self, key: str, size: int = 8 * MIB) -> Iterator[bytes]:
-        """An object in pieces of `size` bytes."""
+        """Read an object in pieces of `size` bytes."""
         position = 0
         while piece := self.read(key, position, position + size):
             yield piece
@@ -110,9 +128,11 @@ class Store(ABC):
             position += size
 
     def save(self, key: str, value: object) -> None:
+        """Write a value as JSON."""
         self.put(key, msgspec.json.encode(value))
 
     def load(self, key: str, kind: type[T]) -> T:
+        """Read JSON as the type `kind`. A missing or damaged object is an error."""
         try:
             return msgspec.json.decode(self.read(key), type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -120,7 +140,7 @@ class Store(ABC):
             raise StoreError(f"{self.uri(key)} is damaged: {error}", hint) from None
 
     def load_if_sound(self, key: str, kind: type[T]) -> T | None:
-        """Like `load`, for what can be done without: missing and unparsable are both None."""
+        """Read JSON that can be done without. A missing or damaged object gives None."""
         try:
             return msgspec.json.decode(self.read(key), type=kind)
         except (MissingKeyError, msgspec.DecodeError, UnicodeDecodeError):
@@ -139,7 +159,8 @@ class Sink(io.RawIOBase):
     """A store's writer as a file, for libraries that want one."""
 
     def __init__(self, write: Write) -> None:
-        self._write, self._size = write, 0
+        self._write = write
+        self._size = 0
 
     def writable(self) -> bool:
         return True
@@ -154,4 +175,5 @@ class Sink(io.RawIOBase):
 
 
 def readable_json(value: object) -> bytes:
+    """Encode a value as indented JSON, for files that people read."""
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"

@@ -7,27 +7,35 @@ from cuvee.store import Store
 
 
 class Blob(Protocol):
+    """What a reader needs of a file: its size, and any range of its bytes."""
+
     @property
     def size(self) -> int: ...
 
     def read(self, start: int, end: int) -> bytes:
-        """The bytes in `[start, end)`, cut only by the end of the blob."""
+        """Read the bytes in `[start, end)`, cut only by the end of the blob."""
 
 
 class StoredBlob:
+    """An object of a store, as a `Blob`."""
+
     def __init__(self, store: Store, key: str) -> None:
-        self._store, self._key = store, key
+        self._store = store
+        self._key = key
         self.size = store.size(key)
 
     def read(self, start: int, end: int) -> bytes:
-        return self._store.read(self._key, start, min(end, self.size)) if start < self.size else b""
+        if start >= self.size:
+            return b""
+        return self._store.read(self._key, start, min(end, self.size))
 
 
 class BlobReader(io.RawIOBase):
     """A blob as a file, for libraries that want one."""
 
     def __init__(self, blob: Blob) -> None:
-        self._blob, self._position = blob, 0
+        self._blob = blob
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -36,7 +44,8 @@ class BlobReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self._blob.size)[whence], 0)
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._blob.size}
+        self._position = max(origins[whence] + offset, 0)
         return self._position
 
     def read(self, size: int = -1) -> bytes:

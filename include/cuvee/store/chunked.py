@@ -44,7 +44,7 @@ class ChunkedFile:
         return self.index.size
 
     def read(self, start: int, end: int) -> bytes:
-        """The bytes in `[start, end)`. A damaged chunk is discarded, and is an error."""
+        """Read the bytes in `[start, end)`. A damaged chunk is discarded, and is an error."""
         end = min(end, self.size)
         pieces = []
         while start < end:
@@ -65,7 +65,7 @@ class ChunkedFile:
 
 
 def open_chunked(store: Store, folder: str) -> ChunkedFile | None:
-    """The file in this folder, or None if it was never finished."""
+    """Open the file in this folder. Returns None if it was never finished."""
     index = cached_value(store, f"{folder}/index.json", _Index)
     return None if index is None else ChunkedFile(store, folder, index)
 
@@ -74,14 +74,16 @@ class ChunkedWriter(io.RawIOBase):
     """Writes a `ChunkedFile`, which exists once `commit` has returned."""
 
     def __init__(self, store: Store, folder: str) -> None:
-        self._store, self._folder = store, folder
+        self._store = store
+        self._folder = folder
         self._chunks: list[str] = []
         self._buffer = bytearray()
 
     def resume(self, file_size: int) -> Iterator[bytes]:
         """Adopt the chunks that an earlier attempt left, and yield their content."""
-        left = {name.partition("-")[0]: name for name in self._store.children(self._folder)}
-        while name := left.get(str(len(self._chunks))):
+        names = self._store.children(self._folder)
+        by_position = {name.partition("-")[0]: name for name in names}
+        while name := by_position.get(str(len(self._chunks))):
             data = read_sealed(self._store, f"{self._folder}/{name}")
             if data is None or len(data) != min(CHUNK_SIZE, file_size - self.tell()):
                 return

@@ -7,7 +7,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,11 +21,14 @@ _SYNC_SIZE = 64 * MIB
 
 
 def file_stamp(status: os.stat_result) -> str:
+    """A fingerprint that changes whenever the file is written, made without reading it."""
     # Tools can put the modification time back, but not the change time.
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 class LocalStore(Store):
+    """Keeps each object as a file, which is written under another name and then renamed."""
+
     def read(self, key: str, start: int = 0, end: int | None = None) -> bytes:
         with self.translate_errors(key):
             try:
@@ -38,21 +41,22 @@ class LocalStore(Store):
     @contextmanager
     def writer(self, key: str, expected_size: int = 0) -> Iterator[Write]:
         path = Path(self.uri(key))
-        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-        durable = not key.startswith(keys.DISPOSABLE)
+        temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+        is_durable = not key.startswith(keys.DISPOSABLE)
         try:
             with self.translate_errors(key):
-                with (
-                    _create(draft) as file,
-                    _synced(file) if durable else nullcontext(file.write) as write,
-                ):
-                    yield write
-                draft.replace(path)
-                if durable:
+                with _create(temporary) as file:
+                    if is_durable:
+                        with _synced(file) as write:
+                            yield write
+                    else:
+                        yield file.write
+                temporary.replace(path)
+                if is_durable:
                     _sync_folder(path.parent)
         finally:
             with suppress(OSError):
-                draft.unlink()
+                temporary.unlink()
 
     def read_versioned(self, key: str) -> tuple[bytes, str]:
         data = self.read(key)
@@ -63,12 +67,13 @@ class LocalStore(Store):
         with self.translate_errors(key), _create(Path(self.uri(_SWAP_LOCK))) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:
-                current = self.read_versioned(key)[1]
+                _, current = self.read_versioned(key)
             except MissingKeyError:
                 current = None
-            if current == version:
-                self.put(key, data)
-            return current == version
+            if current != version:
+                return False
+            self.put(key, data)
+            return True
 
     def stat(self, key: str) -> Stat | None:
         with self.translate_errors(key), suppress(FileNotFoundError):
@@ -79,7 +84,8 @@ class LocalStore(Store):
     def walk(self, folder: str) -> Iterator[Stat]:
         for parent, _, names in os.walk(self.uri(folder)):
             for name in names:
-                if stat := self.stat(f"{parent}/{name}".removeprefix(f"{self.root}/")):
+                key = f"{parent}/{name}".removeprefix(f"{self.root}/")
+                if stat := self.stat(key):
                     yield stat
 
     def children(self, folder: str, prefix: str = "") -> list[str]:
@@ -98,6 +104,7 @@ class LocalStore(Store):
 
     @contextmanager
     def translate_errors(self, key: str) -> Iterator[None]:
+        """Turn an `OSError` in the block into a `StoreError` that names the key."""
         try:
             yield
         except OSError as error:
@@ -110,7 +117,10 @@ class LocalStore(Store):
 
 @contextmanager
 def _synced(file: BinaryIO) -> Iterator[Write]:
-    """Keeps the disk busy while a large file is written, so that its last sync is short."""
+    """Write a file through to the disk.
+
+    A thread syncs as a large file grows, so that its last sync is short.
+    """
     syncs: list[Future[None]] = []
     size = 0
 
@@ -130,6 +140,7 @@ def _synced(file: BinaryIO) -> Iterator[Write]:
 
 
 def _create(path: Path) -> BinaryIO:
+    """Open a file for appending, and make its folder if that is missing."""
     # Another process may remove the folder, while it is empty, between the two calls.
     for _ in range(10):
         with suppress(FileNotFoundError):
@@ -140,6 +151,7 @@ def _create(path: Path) -> BinaryIO:
 
 
 def _sync_folder(folder: Path) -> None:
+    """Make a rename in this folder survive a loss of power."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         # Some network file systems cannot sync a folder, and need not.

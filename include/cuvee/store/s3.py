@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 import random
 import time
 from collections.abc import Iterator
@@ -36,8 +37,13 @@ _LOST_RACE = ("PreconditionFailed", "NoSuchKey")
 
 
 class S3Store(Store):
+    """Keeps each object under a bucket's prefix. An object's version is its ETag."""
+
     def read(self, key: str, start: int = 0, end: int | None = None) -> bytes:
-        return b"" if start == end else self._get(key, start, end)[0]
+        if start == end:
+            return b""
+        data, _ = self._get(key, start, end)
+        return data
 
     def read_versioned(self, key: str) -> tuple[bytes, str]:
         return self._get(key, 0, None)
@@ -63,11 +69,13 @@ class S3Store(Store):
                 raise
 
     def swap(self, key: str, data: bytes, version: str | None) -> bool:
-        condition: dict[str, Any] = (
-            {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
-        )
+        request = self._address(key) | _body(data)
+        if version is None:
+            request["IfNoneMatch"] = "*"
+        else:
+            request["IfMatch"] = version
         with translate_errors(self.uri(key)):
-            if self._put_if(self._address(key) | _body(data) | condition):
+            if self._put_if(request):
                 return True
         # A retry loses to its own first attempt when only the reply went missing.
         with suppress(MissingKeyError):
@@ -75,7 +83,7 @@ class S3Store(Store):
         return False
 
     def _put_if(self, request: dict[str, Any]) -> bool:
-        """Whether the request's condition held."""
+        """Send a conditional PUT, again after a conflict, and return whether its condition held."""
         conflicts = 0
         while True:
             try:
@@ -119,7 +127,10 @@ class S3Store(Store):
             for page in pages(bucket, parent + prefix, Delimiter="/"):
                 found += [entry["Key"] for entry in page.get("Contents", [])]
                 found += [entry["Prefix"] for entry in page.get("CommonPrefixes", [])]
-        return sorted({key.removeprefix(parent).rstrip("/") for key in found} - {""})
+        names = {key.removeprefix(parent).rstrip("/") for key in found}
+        # Some tools mark a folder with an empty object of its own name.
+        names.discard("")
+        return sorted(names)
 
     def delete(self, key: str) -> None:
         with translate_errors(self.uri(key)):
@@ -131,8 +142,11 @@ class S3Store(Store):
 
 
 def _piece_size(expected_size: int) -> int:
-    """Some servers want all pieces but the last equal. This leaves room for 20 times the size."""
-    wanted = -(-20 * expected_size // _MOST_PIECES // MIB) * MIB
+    """Choose the size of an upload's pieces, with room for 20 times the expected size.
+
+    It cannot grow on the way, because some servers want all pieces but the last equal.
+    """
+    wanted = math.ceil(20 * expected_size / (_MOST_PIECES * MIB)) * MIB
     return min(max(wanted, PIECE_SIZE), _LARGEST_PIECE)
 
 
@@ -142,12 +156,16 @@ class _Upload:
     def __init__(
         self, address: dict[str, Any], threads: ThreadPoolExecutor, piece_size: int
     ) -> None:
-        self._address, self._threads, self._piece_size = address, threads, piece_size
-        self._buffer, self._size = bytearray(), 0
+        self._address = address
+        self._threads = threads
+        self._piece_size = piece_size
+        self._buffer = bytearray()
+        self._size = 0
         self._pieces: list[Future[Any]] = []
         self._id: str | None = None
 
     def write(self, data: Bytes) -> None:
+        """Take more of the object, and send each piece that is full."""
         self._buffer += data
         self._size += len(data)
         size = self._piece_size
@@ -160,6 +178,7 @@ class _Upload:
             del self._buffer[:size]
 
     def finish(self) -> None:
+        """Send the rest, and make the object appear."""
         if self._id is None:
             client().put_object(**self._address | _body(bytes(self._buffer)))
             return
@@ -180,17 +199,20 @@ class _Upload:
         return False
 
     def abort(self) -> None:
+        """Stop sending, and ask the server to drop the pieces that it has."""
         self._threads.shutdown(cancel_futures=True)
         if self._id is not None:
             with suppress(ClientError, BotoCoreError):
                 client().abort_multipart_upload(**self._address, UploadId=self._id)
 
     def _send(self, data: bytes) -> None:
+        """Start uploading the next piece, after waiting if too many are under way."""
         if self._id is None:
             self._id = client().create_multipart_upload(**self._address)["UploadId"]
         if len(self._pieces) >= _PIECES_IN_FLIGHT:
             self._pieces[-_PIECES_IN_FLIGHT].result()
-        self._pieces.append(self._threads.submit(self._put, self._id, len(self._pieces) + 1, data))
+        number = len(self._pieces) + 1
+        self._pieces.append(self._threads.submit(self._put, self._id, number, data))
 
     def _put(self, upload: str, number: int, data: bytes) -> dict[str, Any]:
         request = self._address | _body(data)
@@ -199,5 +221,6 @@ class _Upload:
 
 
 def _body(data: bytes) -> dict[str, Any]:
+    """The arguments that send these bytes with a checksum for the server to verify."""
     checksum = hashlib.md5(data, usedforsecurity=False).digest()
     return {"Body": data, "ContentMD5": base64.b64encode(checksum).decode()}

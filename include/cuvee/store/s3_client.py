@@ -19,7 +19,8 @@ from cuvee.spec.listing import S3Settings
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-CONFLICT, NOT_IMPLEMENTED = 409, 501
+CONFLICT = 409
+NOT_IMPLEMENTED = 501
 _BODY_ATTEMPTS = 5
 _CONFIG = Config(
     retries={"mode": "standard", "max_attempts": 8},
@@ -40,6 +41,7 @@ _given: dict[str, str] = {}
 
 
 def use_settings(settings: dict[str, str]) -> None:
+    """Make this process's clients use these `AWS_` variables in place of the environment's."""
     global _given
     _given = {name: value for name, value in settings.items() if name.startswith("AWS_")}
 
@@ -48,8 +50,9 @@ def client(own: S3Settings | None = None) -> "S3Client":
     """The store's client, or that of a source with settings of its own."""
     environment = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
     with _creating:
-        variables = tuple(_variables(own or _AS_THE_STORE).items())
-        return _client(os.getpid(), environment, variables, bool(own and own.anonymous))
+        settings = own or _AS_THE_STORE
+        variables = tuple(_variables(settings).items())
+        return _client(os.getpid(), environment, variables, bool(settings.anonymous))
 
 
 def _variables(own: S3Settings) -> dict[str, str]:
@@ -75,21 +78,26 @@ def _variables(own: S3Settings) -> dict[str, str]:
 def _client(
     process: int, environment: object, given: tuple[tuple[str, str], ...], anonymous: bool
 ) -> "S3Client":
-    """The first two are only the cache's key: a forked child must not share sockets."""
-    value = dict(given).get
+    """Make a client, once for each process and set of variables.
+
+    `process` and `environment` are only the cache's key: a forked child must not share sockets.
+    """
+    variables = dict(given)
     # boto3 would let the store's variables override what a profile says of its server.
     profile = {}
-    if value("AWS_PROFILE"):
-        profile = botocore.session.Session(profile=value("AWS_PROFILE")).get_scoped_config()
+    if profile_name := variables.get("AWS_PROFILE"):
+        profile = botocore.session.Session(profile=profile_name).get_scoped_config()
     session = boto3.Session(
-        aws_access_key_id=value("AWS_ACCESS_KEY_ID"),
-        aws_secret_access_key=value("AWS_SECRET_ACCESS_KEY"),
-        aws_session_token=value("AWS_SESSION_TOKEN") or None,
-        region_name=value("AWS_DEFAULT_REGION") or profile.get("region"),
-        profile_name=value("AWS_PROFILE"),
+        aws_access_key_id=variables.get("AWS_ACCESS_KEY_ID"),
+        aws_secret_access_key=variables.get("AWS_SECRET_ACCESS_KEY"),
+        aws_session_token=variables.get("AWS_SESSION_TOKEN") or None,
+        region_name=variables.get("AWS_DEFAULT_REGION") or profile.get("region"),
+        profile_name=profile_name,
     )
-    endpoint = value("AWS_ENDPOINT_URL") or profile.get("endpoint_url")
-    config = _CONFIG.merge(Config(signature_version=botocore.UNSIGNED)) if anonymous else _CONFIG
+    endpoint = variables.get("AWS_ENDPOINT_URL") or profile.get("endpoint_url")
+    config = _CONFIG
+    if anonymous:
+        config = config.merge(Config(signature_version=botocore.UNSIGNED))
     return session.client("s3", endpoint_url=endpoint, config=config)
 
 
@@ -98,15 +106,18 @@ def _payer(own: S3Settings | None) -> dict[str, Any]:
 
 
 def split_uri(uri: str) -> tuple[str, str]:
+    """Split an `s3://` address into its bucket and key."""
     bucket, _, key = uri.removeprefix("s3://").partition("/")
     return bucket, key
 
 
 def error_code(error: exceptions.ClientError) -> str:
+    """S3's name for a failure, such as `NoSuchKey`, or "" if it gave none."""
     return error.response.get("Error", {}).get("Code", "")
 
 
 def status_code(error: exceptions.ClientError) -> int:
+    """The HTTP status of a failure, or 0 if it has none."""
     return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
 
 
@@ -117,17 +128,22 @@ def get(
     own: S3Settings | None = None,
     **conditions: Any,
 ) -> tuple[bytes, str]:
-    """A range and its ETag. boto3 retries a request, but not a body that breaks off."""
+    """Read the bytes in `[start, end)` of an object, and its ETag.
+
+    A body that breaks off is fetched again, which boto3 does only for the request.
+    """
     bucket, key = split_uri(uri)
     if start or end is not None:
-        conditions["Range"] = f"bytes={start}-{'' if end is None else end - 1}"
+        last = "" if end is None else end - 1
+        conditions["Range"] = f"bytes={start}-{last}"
     attempts = 0
     while True:
         try:
             reply = client(own).get_object(Bucket=bucket, Key=key, **conditions, **_payer(own))
             return reply["Body"].read(), reply["ETag"]
         except _CUT_SHORT:
-            if (attempts := attempts + 1) == _BODY_ATTEMPTS:
+            attempts += 1
+            if attempts == _BODY_ATTEMPTS:
                 raise
         except exceptions.ClientError as error:
             if error_code(error) == "InvalidRange":
@@ -136,12 +152,17 @@ def get(
 
 
 def pages(bucket: str, prefix: str, own: S3Settings | None = None, **options: Any) -> Iterator[Any]:
+    """List the objects under a prefix, a reply at a time."""
     paginator = client(own).get_paginator("list_objects_v2")
     yield from paginator.paginate(Bucket=bucket, Prefix=prefix, **options, **_payer(own))
 
 
 @contextmanager
 def translate_errors(uri: str, kind: type[CuveeError] = StoreError) -> Iterator[None]:
+    """Turn boto3's failures in the block into errors of this kind, with a hint for each.
+
+    One that may pass becomes a `TransientError`.
+    """
     later = "check that the S3 server is up (AWS_ENDPOINT_URL), and run again"
     credentials = (
         "check the credentials: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE, "

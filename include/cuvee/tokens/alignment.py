@@ -1,4 +1,4 @@
-"""Finds the tokens that cover stretches of a text. fastokens reports no offsets."""
+"""Finds the tokens that cover spans of a text. fastokens reports no offsets."""
 
 import re
 from collections.abc import Iterator
@@ -20,8 +20,11 @@ _ONE_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Aligner:
+    """Turns spans of characters into spans of tokens, which is what a loss mask needs."""
+
     def __init__(self, reference: Reference, vocab_size: int) -> None:
-        self._backend, self._vocab_size = reference.backend, vocab_size
+        self._backend = reference.backend
+        self._vocab_size = vocab_size
 
     def token_spans(
         self,
@@ -30,16 +33,18 @@ class Aligner:
         texts: list[str],
         spans: dict[int, list[Span]],
     ) -> Iterator[tuple[int, list[Span] | RowError]]:
-        """For each row in `spans`, the tokens that overlap each one.
+        """For each row in `spans`, find the tokens that overlap each of its spans of text.
 
-        Where the tokens' own bytes spell the text, that proves their places. Otherwise, as after
+        `ids` holds the tokens of all `texts`, end to end, and `lengths` how many each has. Where
+        the tokens' own bytes spell the text, that proves their places. Otherwise, as after
         normalisation, the reference is asked.
         """
-        places, spelled = self._spelling(ids)
-        firsts = [0, *np.cumsum(lengths).tolist()]
-        for row, stretches in spans.items():
-            text, edges = texts[row], list(chain.from_iterable(stretches))
-            own = places[firsts[row] : firsts[row + 1] + 1]
+        token_offsets, spelled = self._spelling(ids)
+        first_tokens = [0, *np.cumsum(lengths).tolist()]
+        for row, text_spans in spans.items():
+            text = texts[row]
+            edges = list(chain.from_iterable(text_spans))
+            own = token_offsets[first_tokens[row] : first_tokens[row + 1] + 1]
             if spelled[own[0] : own[-1]] == text.encode():
                 starts, ends = own[:-1], own[1:]
                 edges = [own[0] + edge for edge in _in_bytes(text, edges)]
@@ -49,17 +54,17 @@ class Aligner:
             else:
                 offsets = self._backend.encode(text, add_special_tokens=False).offsets
                 starts, ends = np.array(offsets, np.int64).reshape(-1, 2).T
-            found = ends.searchsorted(edges[::2], "right"), starts.searchsorted(edges[1::2])
-            yield row, list(zip(found[0].tolist(), found[1].tolist(), strict=True))
+            firsts = ends.searchsorted(edges[::2], "right")
+            stops = starts.searchsorted(edges[1::2])
+            yield row, list(zip(firsts.tolist(), stops.tolist(), strict=True))
 
     def _spelling(self, ids: NDArray[np.uint32]) -> tuple[NDArray[np.int64], bytes]:
+        """Join the tokens' bytes. Returns where each token starts in them, and the bytes."""
         import pyarrow as pa
 
-        taken = self._bytes.take(
-            pa.Array.from_buffers(pa.uint32(), len(ids), [None, pa.py_buffer(ids)])
-        )
-        _, places, data = taken.buffers()
-        return np.frombuffer(places, np.int64, len(ids) + 1), data.to_pybytes()
+        indices = pa.Array.from_buffers(pa.uint32(), len(ids), [None, pa.py_buffer(ids)])
+        _, offsets, data = self._bytes.take(indices).buffers()
+        return np.frombuffer(offsets, np.int64, len(ids) + 1), data.to_pybytes()
 
     @cached_property
     def _bytes(self) -> Any:
@@ -73,12 +78,13 @@ class Aligner:
                 pieces[number] = _token_bytes(token, is_byte_level)
             for number, added in self._backend.get_added_tokens_decoder().items():
                 pieces[number] = added.content.encode()
-        places = np.cumsum([0, *map(len, pieces)], dtype=np.int64)
-        buffers = [None, pa.py_buffer(places), pa.py_buffer(b"".join(pieces))]
+        offsets = np.cumsum([0, *map(len, pieces)], dtype=np.int64)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(pieces))]
         return pa.Array.from_buffers(pa.large_binary(), len(pieces), buffers)
 
 
 def _token_bytes(token: str, is_byte_level: bool) -> bytes:
+    """Undo the escapes of a byte-level or SentencePiece vocabulary."""
     if is_byte_level:
         return token.translate(_TO_BYTES).encode("latin-1", errors="replace")
     if byte := _ONE_BYTE.fullmatch(token):
@@ -87,6 +93,8 @@ def _token_bytes(token: str, is_byte_level: bool) -> bytes:
 
 
 def _in_bytes(text: str, edges: list[int]) -> list[int]:
+    """Convert rising offsets in characters to offsets in UTF-8."""
     if text.isascii():
         return edges
-    return list(accumulate(len(text[start:end].encode()) for start, end in pairwise([0, *edges])))
+    sizes = (len(text[start:end].encode()) for start, end in pairwise([0, *edges]))
+    return list(accumulate(sizes))

@@ -1,6 +1,6 @@
 """Builds a snapshot with transformers. It runs as a process of its own.
 
-transformers takes seconds to import and hundreds of MiB that it never gives back; no step should
+transformers takes seconds to import and hundreds of MiB that it never gives back; no stage should
 carry that. The request arrives as JSON on standard input and the snapshot leaves in a file.
 """
 
@@ -29,6 +29,7 @@ TEMPLATE_DATE = "2024-07-26"
 
 
 def capture(location: str, commit: str | None, chat_template: str | None) -> Snapshot:
+    """Load a tokenizer from a folder or the Hub and freeze it, with `chat_template` if given."""
     from transformers import AutoTokenizer
 
     load = partial(
@@ -41,7 +42,10 @@ def capture(location: str, commit: str | None, chat_template: str | None) -> Sna
 
 
 def snapshot_of(tokenizer: Any) -> Snapshot:
+    """Freeze a transformers tokenizer. This clears its truncation and padding."""
     templates = getattr(tokenizer, "chat_template", None) or {}
+    if not isinstance(templates, dict):
+        templates = {"default": templates}
     specials = {
         number: token.content
         for number, token in sorted(tokenizer.added_tokens_decoder.items())
@@ -62,9 +66,7 @@ def snapshot_of(tokenizer: Any) -> Snapshot:
         named_tokens={
             key: str(token) for key, token in sorted(tokenizer.special_tokens_map.items())
         },
-        templates=dict(sorted(templates.items()))
-        if isinstance(templates, dict)
-        else {"default": templates},
+        templates=dict(sorted(templates.items())),
         template_date=TEMPLATE_DATE,
         chat_problem=None,
     )
@@ -74,6 +76,7 @@ def snapshot_of(tokenizer: Any) -> Snapshot:
 
 
 def _definition(tokenizer: Any) -> str:
+    """The backend as JSON, or "" for a tokenizer that has no `tokenizers` backend."""
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
         return ""
@@ -85,16 +88,17 @@ def _definition(tokenizer: Any) -> str:
 
 
 def _encodes_alike(tokenizer: Any, snapshot: Snapshot) -> bool:
-    """Some tokenizer classes do more than call their backend."""
+    """Whether the backend alone gives the tokenizer's ids. Some classes do more than call it."""
     encode = load_reference(snapshot).encode
-    return all(
-        encode(text, framed) == tokenizer(text, add_special_tokens=framed)["input_ids"]
-        for text in probes.texts_with(list(snapshot.special_ids.values()))
-        for framed in (True, False)
-    )
+    for text in probes.texts_with(list(snapshot.special_ids.values())):
+        for framed in (True, False):
+            if encode(text, framed) != tokenizer(text, add_special_tokens=framed)["input_ids"]:
+                return False
+    return True
 
 
 def _saved(tokenizer: Any) -> dict[str, bytes]:
+    """The files that `save_pretrained` writes, by name."""
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
         paths = sorted(Path(folder).iterdir())
@@ -102,6 +106,7 @@ def _saved(tokenizer: Any) -> dict[str, bytes]:
 
 
 def _chat_problem(tokenizer: Any, snapshot: Snapshot) -> str | None:
+    """Say why Cuvee cannot render conversations exactly as transformers does, if it cannot."""
     if "default" not in snapshot.templates:
         return "the tokenizer has no chat template"
     if getattr(tokenizer, "sanitize_control_tokens", False):
@@ -124,6 +129,7 @@ def _chat_problem(tokenizer: Any, snapshot: Snapshot) -> str | None:
 
 
 def _outcome(render: Callable[[], str]) -> str | None:
+    """The rendered text, or None if the template refuses the conversation."""
     try:
         return render()
     except RenderLimitError:
@@ -133,6 +139,7 @@ def _outcome(render: Callable[[], str]) -> str | None:
 
 
 def main() -> None:
+    """Serve one request. On failure, the target file holds the message and the exit status is 1."""
     # Tokenizers do not need torch, but transformers imports it whenever it can.
     sys.modules["torch"] = None  # type: ignore[assignment]
     gc.disable()

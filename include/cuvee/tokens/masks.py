@@ -1,7 +1,7 @@
-"""Which stretches of a rendered conversation are trained."""
+"""Which spans of a rendered conversation are trained."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os.path import commonprefix
 
 from cuvee.core.errors import TokenizerError
@@ -14,8 +14,17 @@ Span = tuple[int, int]
 
 _THINK = ("<think>", "</think>")
 _BLANK = re.compile(r"\s*")
-_SYSTEM, _QUESTION, _RESULT, _THOUGHT = "Orders", "Question", "Result", "Thought"
-_EARLIER, _LAST = "Earlier", "Last"
+
+# The contents of the probes' turns.
+_SYSTEM = "Orders"
+_QUESTION = "Question"
+_RESULT = "Result"
+_THOUGHT = "Thought"
+_EARLIER = "Earlier"
+_LAST = "Last"
+_AROUND_THOUGHT = re.compile(
+    rf"\s*(?P<opening>\S.*?)\s*{_THOUGHT}\s*(?P<closing>\S.*?)\s*{_LAST}", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -23,9 +32,11 @@ class AnswerForm:
     """How a template prints the assistant's turn, found by probing."""
 
     header: str
+    """What opens the turn, and is not trained."""
     ends_in_space: bool
     """White space alone ends a turn, and so is trained."""
     thought_marks: tuple[tuple[str, str], ...] = (_THINK,)
+    """The pairs of marks that may open and close the reasoning."""
     holds_results: bool = False
     """Tools' results are printed within the turn that called them."""
 
@@ -33,7 +44,10 @@ class AnswerForm:
 def trained_spans(
     form: AnswerForm, messages: Messages, text: str, turns: list[Turn], reasoning: bool
 ) -> list[Span]:
-    """The assistant's turns, from after the role's header through the end-of-turn token."""
+    """Find the assistant's turns, from after the role's header through the end-of-turn token.
+
+    Without `reasoning`, each span starts after the turn's reasoning.
+    """
     if form.holds_results and any(message["role"] == "tool" for message in messages):
         raise RowError(Dropped.MASK_UNDERIVABLE, "the template puts results in the caller's turn")
     spans = []
@@ -53,57 +67,83 @@ def trained_spans(
 
 
 def _thought_length(form: AnswerForm, said: str, message: dict[str, str]) -> int:
+    """Count the characters of reasoning that open an answer, with its marks and the space after."""
     thought = message.get("reasoning_content", "").strip()
-    # The reasoning may itself quote its closing mark.
-    found = said.find(thought) if thought else -1
-    for opening, closing in form.thought_marks if thought else (_THINK,):
+    marks = form.thought_marks if thought else (_THINK,)
+    for opening, closing in marks:
+        is_opened = said.lstrip().startswith(opening)
         # Where the prompt opens the reasoning, data often has only its end.
-        is_open = said.lstrip().startswith(opening)
-        if is_open or (not thought and opening not in said and closing in said):
-            end = said.find(closing, found + len(thought)) if found >= 0 else -1
-            end = said.find(closing) if end < 0 else end
-            if end < 0:
-                raise RowError(Dropped.MASK_UNDERIVABLE, "the reasoning does not end")
-            return _BLANK.match(said, end + len(closing)).end()  # type: ignore[union-attr]
+        has_only_end = not thought and opening not in said and closing in said
+        if is_opened or has_only_end:
+            end = _closing_mark(said, thought, closing) + len(closing)
+            return _BLANK.match(said, end).end()  # type: ignore[union-attr]
     return 0
 
 
+def _closing_mark(said: str, thought: str, closing: str) -> int:
+    """Find the mark that ends the reasoning, which may itself quote that mark."""
+    start = said.find(thought) if thought else -1
+    position = -1
+    if start >= 0:
+        position = said.find(closing, start + len(thought))
+    if position < 0:
+        position = said.find(closing)
+    if position < 0:
+        raise RowError(Dropped.MASK_UNDERIVABLE, "the reasoning does not end")
+    return position
+
+
 def answer_form(renderer: ChatRenderer) -> AnswerForm:
-    """Raises unless the probes' masks come out right."""
+    """Learn how a template prints the assistant's turn, by rendering small conversations.
 
-    def answers(*messages: dict[str, object]) -> list[str]:
-        tools = probes.TOOLS if any("tool_calls" in message for message in messages) else None
-        try:
-            text, turns = renderer.render_turns(list(messages), tools)
-        except RenderLimitError:
-            raise
-        except Exception:
-            # Rows of a shape that the template refuses are dropped for that.
-            return []
-        return [text[start:end] for at, start, end in turns if messages[at]["role"] == "assistant"]
-
-    ask, last = _turn("user", _QUESTION), _turn("assistant", _LAST)
-    exchanges = (ask, _turn("assistant", _EARLIER), _turn("user", _QUESTION), last)
-    plain, with_system = answers(*exchanges), answers(_turn("system", _SYSTEM), *exchanges)
+    Raises `TokenizerError` unless the masks of those come out right.
+    """
+    question = _turn("user", _QUESTION)
+    last = _turn("assistant", _LAST)
+    # Messages are told apart by identity, so the second question is another object.
+    exchanges = [question, _turn("assistant", _EARLIER), _turn("user", _QUESTION), last]
+    plain = _answers(renderer, exchanges)
+    with_system = _answers(renderer, [_turn("system", _SYSTEM), *exchanges])
     if len(plain) != 2 or _EARLIER not in plain[0] or _LAST not in plain[1]:
         raise _refusal("it does not print each answer within a loop over the messages")
-    if any(text in answer for answer in plain + with_system for text in (_QUESTION, _SYSTEM)):
+    if any(_QUESTION in answer or _SYSTEM in answer for answer in plain + with_system):
         raise _refusal("it prints other turns together with the assistant's")
     ending = plain[1].partition(_LAST)[2]
     if not ending:
         raise _refusal("nothing ends the assistant's turn, so a model would never learn to stop")
 
     _, call, result, _ = probes.WITH_CALL
-    called = answers(ask, call, result | {"content": _RESULT}, last)
-    thought = "".join(answers(ask, last | {"reasoning_content": _THOUGHT}))
-    starts = [*plain, *called[:1], *filter(None, [thought])]
-    header = commonprefix(starts).partition(_THINK[0])[0]  # noqa: RUF071
-    form = AnswerForm(header, ending.isspace(), holds_results=_RESULT in "".join(called))
-    if own := re.match(
-        rf"\s*(\S.*?)\s*{_THOUGHT}\s*(\S.*?)\s*{_LAST}", thought[len(header) :], re.S
-    ):
-        return replace(form, thought_marks=((own[1], own[2]), _THINK))
-    return form
+    with_call = _answers(renderer, [question, call, result | {"content": _RESULT}, last])
+    with_thought = "".join(_answers(renderer, [question, last | {"reasoning_content": _THOUGHT}]))
+
+    # The header is what every kind of answer starts with.
+    kinds = [*plain, *with_call[:1]]
+    if with_thought:
+        kinds.append(with_thought)
+    header = commonprefix(kinds).partition(_THINK[0])[0]  # noqa: RUF071
+
+    thought_marks: tuple[tuple[str, str], ...] = (_THINK,)
+    if own := _AROUND_THOUGHT.match(with_thought[len(header) :]):
+        thought_marks = ((own["opening"], own["closing"]), _THINK)
+    return AnswerForm(
+        header=header,
+        ends_in_space=ending.isspace(),
+        thought_marks=thought_marks,
+        holds_results=_RESULT in "".join(with_call),
+    )
+
+
+def _answers(renderer: ChatRenderer, messages: Messages) -> list[str]:
+    """Render a conversation, and return the text of each of the assistant's turns."""
+    has_calls = any("tool_calls" in message for message in messages)
+    try:
+        text, turns = renderer.render_turns(messages, probes.TOOLS if has_calls else None)
+    except RenderLimitError:
+        raise
+    except Exception:
+        # Rows of a shape that the template refuses are dropped for that.
+        return []
+    return [text[start:end] for at, start, end in turns if messages[at]["role"] == "assistant"]
 
 
 def _turn(role: str, content: str) -> dict[str, object]:

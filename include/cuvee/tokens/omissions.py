@@ -13,13 +13,19 @@ _NEEDLE_LENGTH = 48
 
 @dataclass(frozen=True)
 class TemplateHabits:
-    """Found by probing, because a tool's name in the text may come from its schema or its call."""
+    """What a template never prints.
+
+    It is found by probing, because a tool's name in a row's text may come from its schema or from
+    its call.
+    """
 
     omits_tools: bool
     omits_calls: bool
 
 
 def template_habits(renderer: ChatRenderer) -> TemplateHabits:
+    """Find out whether a template prints the schemas of tools, and calls to them."""
+
     def omits(name: str, messages: Messages) -> bool:
         try:
             return name not in renderer.render(messages, probes.TOOLS)
@@ -38,9 +44,13 @@ def template_habits(renderer: ChatRenderer) -> TemplateHabits:
 def omissions(
     messages: Messages, has_tools: bool, text: str, habits: TemplateHabits, reasoning_kept: bool
 ) -> set[Changed]:
-    found = {Changed.TOOLS_OMITTED} if has_tools and habits.omits_tools else set()
+    """Name what a conversation has that its rendered `text` lacks, for the ledger."""
+    found = set()
+    if has_tools and habits.omits_tools:
+        found.add(Changed.TOOLS_OMITTED)
     for message in messages:
-        content, reasoning = message["content"], message.get("reasoning_content")
+        content = message["content"]
+        reasoning = message.get("reasoning_content")
         if reasoning and not reasoning_kept:
             found.add(Changed.REASONING_STRIPPED)
         elif reasoning and not _shown(reasoning, text):
@@ -57,6 +67,7 @@ def omissions(
 
 
 def _shown(piece: str, text: str) -> bool:
+    """Whether the text has the end of this piece, as it is or escaped as JSON."""
     # The end, because traces often open with the same words.
     needle = piece[-_NEEDLE_LENGTH:].strip() or piece.strip()[-_NEEDLE_LENGTH:]
     if needle in text:

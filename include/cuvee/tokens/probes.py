@@ -56,4 +56,5 @@ CONVERSATIONS = ((PLAIN, None), (PLAIN, TOOLS), (WITH_REASONING, None), (WITH_CA
 
 
 def texts_with(special_tokens: list[str]) -> list[str]:
+    """The probe texts, and more that put a tokenizer's first special tokens among other text."""
     return [*TEXTS, *(f"{token} a{token}b \n{token}" for token in special_tokens[:8])]

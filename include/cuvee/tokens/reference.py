@@ -4,7 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from cuvee.tokens.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class Reference:
+    """Encodes and decodes one text at a time. Faster engines are checked against it."""
+
     encode: Callable[[str, bool], list[int]]
     """Takes a text, and whether to frame it with the tokenizer's special tokens."""
     decode: Callable[[list[int]], str]
@@ -22,12 +24,17 @@ class Reference:
     @cached_property
     def frame(self) -> tuple[list[int], list[int]]:
         """The ids that go before and after a text."""
-        framed, bare = self.encode("a", True), self.encode("a", False)
-        start = next((i for i in range(len(framed)) if framed[i : i + len(bare)] == bare), 0)
-        return framed[:start], framed[start + len(bare) :]
+        framed = self.encode("a", True)
+        bare = self.encode("a", False)
+        for start in range(len(framed)):
+            end = start + len(bare)
+            if framed[start:end] == bare:
+                return framed[:start], framed[end:]
+        return [], framed[len(bare) :]
 
 
 def load_reference(snapshot: Snapshot) -> Reference:
+    """Build the reference from a snapshot, without transformers if it has a definition."""
     if not snapshot.definition:
         return _whole_class(snapshot)
     from tokenizers import Tokenizer, models
@@ -39,22 +46,28 @@ def load_reference(snapshot: Snapshot) -> Reference:
         scores = [tuple(entry) for entry in model["vocab"]]
         backend.model = models.Unigram(scores, model["unk_id"], model["byte_fallback"])
     backend.encode_special_tokens = snapshot.split_special_tokens
-    # One text a call: it needs about 450 bytes of memory for each character.
-    return Reference(
-        lambda text, framed: backend.encode_batch_fast([text], add_special_tokens=framed)[0].ids,
-        lambda ids: backend.decode(ids, skip_special_tokens=False),
-        backend,
-    )
+
+    def encode(text: str, framed: bool) -> list[int]:
+        # One text a call: it needs about 450 bytes of memory for each character.
+        (encoding,) = backend.encode_batch_fast([text], add_special_tokens=framed)
+        ids: list[int] = encoding.ids
+        return ids
+
+    decode = partial(backend.decode, skip_special_tokens=False)
+    return Reference(encode=encode, decode=decode, backend=backend)
 
 
 def _whole_class(snapshot: Snapshot) -> Reference:
+    """Load the tokenizer with transformers, from the files that the snapshot holds."""
     from transformers import AutoTokenizer
 
     with tempfile.TemporaryDirectory() as folder:
         for name, data in snapshot.files.items():
             Path(folder, Path(name).name).write_bytes(data)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    return Reference(
-        lambda text, framed: tokenizer(text, add_special_tokens=framed, verbose=False).input_ids,
-        tokenizer.decode,
-    )
+
+    def encode(text: str, framed: bool) -> list[int]:
+        ids: list[int] = tokenizer(text, add_special_tokens=framed, verbose=False).input_ids
+        return ids
+
+    return Reference(encode=encode, decode=tokenizer.decode)

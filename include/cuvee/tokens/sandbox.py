@@ -23,6 +23,8 @@ _HARMLESS = {
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
+    """The environment in which chat templates run. They can read a row, and change nothing."""
+
     intercepted_binops = frozenset({"*", "**"})
 
     def __init__(self, **options: Any) -> None:
@@ -30,6 +32,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.globals |= {"dict": _DictMaker(), "namespace": _PublicNamespace}
 
     def getattr(self, obj: Any, attribute: str) -> Any:
+        """Look up `obj.attribute`, without Jinja's checks where it is known to be harmless."""
         kind = type(obj)
         if kind is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
@@ -42,6 +45,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function for a template. Any that could be a macro looks at the clock first."""
         if function is _PublicNamespace or (
             type(function) is BuiltinMethodType and type(function.__self__) in (str, dict)
         ):
@@ -53,6 +57,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().call(context, function, *args, **kwargs)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        """Work out `*` or `**`, unless the result would be huge."""
         require_small_result(operator, left, right)
         return super().call_binop(context, operator, left, right)
 

@@ -10,6 +10,8 @@ from cuvee.store import Store, keys
 
 
 class Snapshot(Struct, frozen=True):
+    """All that is needed to encode text and render conversations as one tokenizer does."""
+
     definition: str
     """The backend as JSON. Not `tokenizer.json`, which transformers sometimes rewrites."""
     files: dict[str, bytes]
@@ -29,6 +31,7 @@ class Snapshot(Struct, frozen=True):
 
 
 def save_snapshot(store: Store, data: bytes) -> str:
+    """Store an encoded snapshot under its SHA-256, and return that. A damaged copy is replaced."""
     sha256 = hashlib.sha256(data).hexdigest()
     if not has_snapshot(store, sha256):
         store.put(keys.tokenizer(sha256), data)
@@ -36,11 +39,13 @@ def save_snapshot(store: Store, data: bytes) -> str:
 
 
 def has_snapshot(store: Store, sha256: str) -> bool:
+    """Whether the store has this snapshot, undamaged."""
     key = keys.tokenizer(sha256)
     return bool(store.stat(key)) and hashlib.sha256(store.read(key)).hexdigest() == sha256
 
 
 def load_snapshot(store: Store, sha256: str) -> Snapshot:
+    """Read a snapshot, after checking it against its hash."""
     data = store.read(keys.tokenizer(sha256))
     if hashlib.sha256(data).hexdigest() != sha256:
         message = f"{store.uri(keys.tokenizer(sha256))} is damaged"

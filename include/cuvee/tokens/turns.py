@@ -1,4 +1,4 @@
-"""Makes a chat template say which message each stretch of its text was printed for.
+"""Makes a chat template say which message each span of its text was printed for.
 
 A mark goes at the top of each outermost loop's body, and after the loop. Marks print nothing, so
 the text is the stock template's, and nothing that a message quotes can be taken for a boundary.
@@ -15,7 +15,11 @@ ON_MARK = "on mark"
 
 
 def mark_turns(environment: Environment, tree: nodes.Template) -> None:
-    """Its context needs a function under `ON_MARK`, which gets each loop's item, and then None."""
+    """Add the marks to a parsed template.
+
+    Its context then needs a function under `ON_MARK`, which gets each loop's item, and None after
+    the loop.
+    """
     environment.filters[ON_MARK] = _mark
     _add_marks(tree)
 
@@ -27,7 +31,10 @@ def _mark(context: Context, item: Any) -> None:
 
 
 def _add_marks(node: nodes.Node) -> None:
-    """Macros and captured blocks are passed over, because their text is printed later."""
+    """Mark the outermost loops below a node.
+
+    Macros and captured blocks are passed over, because their text is printed later.
+    """
     for name in ("body", "elif_", "else_"):
         statements = []
         for child in getattr(node, name, ()):
@@ -42,4 +49,5 @@ def _add_marks(node: nodes.Node) -> None:
 
 
 def _statement(item: nodes.Expr, loop: nodes.For) -> nodes.Node:
+    """Make a mark: a statement that passes `item` to the context's function."""
     return nodes.ExprStmt(nodes.Filter(item, ON_MARK, [], [], None, None)).set_lineno(loop.lineno)

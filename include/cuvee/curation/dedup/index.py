@@ -14,19 +14,27 @@ _MEMORY = "768MB"
 
 
 class DuplicateIndex:
-    """Documents have a `rank`, their place (`source`, `file`, `offset`), and columns of keys."""
+    """A table of documents in which duplicates are found by grouping on their keys.
+
+    Each document has a `rank`, its place (`source`, `file`, `offset`), and the keys' columns. Of
+    documents that match, the one with the lowest rank is kept.
+    """
 
     def __init__(self, database: Any, keys: list[tuple[str, ...]]) -> None:
         """Two documents match if they agree on all the columns of any one key."""
-        self._database, self._keys = database, keys
-        columns = "".join(f", {column} UBIGINT" for key in keys for column in key)
-        place = 'rank BIGINT, source VARCHAR, file VARCHAR, "offset" BIGINT'
-        database.execute(f"CREATE TABLE documents ({place}{columns})")
+        self._database = database
+        self._keys = keys
+        columns = ["rank BIGINT", "source VARCHAR", "file VARCHAR", '"offset" BIGINT']
+        for key in keys:
+            columns += [f"{column} UBIGINT" for column in key]
+        database.execute(f"CREATE TABLE documents ({', '.join(columns)})")
 
     def add(self, documents: pa.Table) -> None:
+        """Insert documents, whose columns must be in the table's order."""
         self._database.from_arrow(documents).insert_into("documents")
 
     def forget_from(self, rank: int) -> None:
+        """Remove the documents of this rank and later, so that others can take their ranks."""
         self._database.execute("DELETE FROM documents WHERE rank >= ?", [rank])
 
     def match_from(self, rank: int) -> None:
@@ -34,7 +42,8 @@ class DuplicateIndex:
         run = self._database.execute
         run("CREATE OR REPLACE TABLE pairs (rank BIGINT, first BIGINT)")
         # A key at a time, which keeps each group-by small.
-        for columns in map(", ".join, self._keys):
+        for key in self._keys:
+            columns = ", ".join(key)
             shared = (
                 f"SELECT {columns}, min(rank) AS first FROM documents GROUP BY {columns} "
                 "HAVING count(*) > 1 AND max(rank) >= $start"
@@ -51,15 +60,23 @@ class DuplicateIndex:
         )
 
     def matches(self, start: int, stop: int) -> tuple[list[int], list[str], list[str], list[int]]:
-        """The duplicates among these ranks, counted from `start`, and the places they match."""
+        """Return what `match_from` found for the ranks in `[start, stop)`.
+
+        The four lists hold each duplicate's position, counted from `start`, and the source, file
+        and offset of the document that it matches.
+        """
         query = "SELECT * FROM matches WHERE rank >= ? AND rank < ? ORDER BY rank"
         rows = self._database.execute(query, [start, stop]).fetchall()
-        sources, files = ([sys.intern(row[column]) for row in rows] for column in (1, 2))
-        return [row[0] - start for row in rows], sources, files, [row[3] for row in rows]
+        positions = [row[0] - start for row in rows]
+        sources = [sys.intern(row[1]) for row in rows]
+        files = [sys.intern(row[2]) for row in rows]
+        offsets = [row[3] for row in rows]
+        return positions, sources, files, offsets
 
 
 @contextmanager
 def duplicate_index(keys: list[tuple[str, ...]]) -> Iterator[DuplicateIndex]:
+    """Open an empty index in a temporary folder, which is removed afterwards."""
     import duckdb
 
     settings: dict[str, Any] = {

@@ -1,7 +1,6 @@
 """`decontaminate`: drops rows that share a run of words with an evaluation set.
 
-The default of 13 words is that of GPT-3 (Brown et al. 2020, appendix C). An item that is shorter
-has to be found whole.
+The default of 13 words is that of GPT-3 (Brown et al., 2020). A shorter item must be found whole.
 """
 
 import re

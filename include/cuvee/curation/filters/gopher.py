@@ -16,56 +16,76 @@ _ALPHABETIC = re.compile(r"[^\W\d_]").search
 
 
 def quality(limits: GopherQuality, sample: Sample) -> str | None:
+    """Return why a text does not read like prose, or None to keep it. Conversations always pass.
+
+    The default limits are those of Rae et al. (2021), appendix A.1.
+    """
     if sample.messages:
         return None
-    text, tokens = sample.text, sample.words
+    text = sample.text
+    tokens = sample.words
+    # Most tokens are letters alone, and need no regular expression.
     others = [token for token in tokens if not token.isalpha()]
     marks = [token for token in others if not _ALPHANUMERIC(token)]
-    words = len(tokens) - len(marks)
-    if words < max(limits.min_words, 1):
+
+    word_count = len(tokens) - len(marks)
+    if word_count < max(limits.min_words, 1):
         return "too_few_words"
-    if words > limits.max_words:
+    if word_count > limits.max_words:
         return "too_many_words"
-    mean_length = (sum(map(len, tokens)) - sum(map(len, marks))) / words
+    mean_length = (sum(map(len, tokens)) - sum(map(len, marks))) / word_count
     if not limits.min_word_length <= mean_length <= limits.max_word_length:
         return f"word_length: {mean_length:.1f} on average"
     symbols = max(text.count("#"), text.count("...") + text.count("…"))
     if symbols / len(tokens) > limits.max_symbols_per_word:
         return "symbols"
+
     lines = [line.strip() for line in text.splitlines()]
-    if sum(line.startswith(("•", "-")) for line in lines) / len(lines) > limits.max_bullet_lines:
+    bullet_lines = sum(line.startswith(("•", "-")) for line in lines)
+    if bullet_lines / len(lines) > limits.max_bullet_lines:
         return "bullet_lines"
-    if sum(line.endswith(("...", "…")) for line in lines) / len(lines) > limits.max_ellipsis_lines:
+    ellipsis_lines = sum(line.endswith(("...", "…")) for line in lines)
+    if ellipsis_lines / len(lines) > limits.max_ellipsis_lines:
         return "ellipsis_lines"
-    alphabetic = len(tokens) - sum(not _ALPHABETIC(token) for token in others)
-    if alphabetic / len(tokens) < limits.min_alphabetic_words:
-        return f"few_alphabetic_words: {alphabetic / len(tokens):.0%}"
+
+    without_letters = sum(not _ALPHABETIC(token) for token in others)
+    alphabetic_share = (len(tokens) - without_letters) / len(tokens)
+    if alphabetic_share < limits.min_alphabetic_words:
+        return f"few_alphabetic_words: {alphabetic_share:.0%}"
     if len(set(limits.stop_words).intersection(tokens)) < limits.min_stop_words:
         return "few_stop_words"
     return None
 
 
 def repetition(limits: GopherRepetition, sample: Sample) -> str | None:
-    """Of a conversation, this judges what the assistant says."""
+    """Return what a text repeats too much, or None to keep it.
+
+    The default limits are those of Rae et al. (2021), appendix A.1. Of a conversation, this judges
+    what the assistant says.
+    """
     answers = "\n".join(said(turn) for turn in sample.messages if turn["role"] == "assistant")
     text = answers or sample.text
     if not text:
         return None
-    paragraphs, lines = re.split(r"\n{2,}", text.strip()), re.split(r"\n+", text)
-    for name, pieces, most, most_characters in (
-        (
-            "paragraphs",
-            paragraphs,
-            limits.max_repeated_paragraphs,
-            limits.max_repeated_paragraph_characters,
-        ),
-        ("lines", lines, limits.max_repeated_lines, limits.max_repeated_line_characters),
-    ):
-        count, characters = repeats(pieces)
-        if count / len(pieces) > most or characters / len(text) > most_characters:
-            return f"repeated_{name}"
+
+    paragraphs = re.split(r"\n{2,}", text.strip())
+    count, characters = repeats(paragraphs)
+    if count / len(paragraphs) > limits.max_repeated_paragraphs:
+        return "repeated_paragraphs"
+    if characters / len(text) > limits.max_repeated_paragraph_characters:
+        return "repeated_paragraphs"
+
+    lines = re.split(r"\n+", text)
+    count, characters = repeats(lines)
+    if count / len(lines) > limits.max_repeated_lines:
+        return "repeated_lines"
+    if characters / len(text) > limits.max_repeated_line_characters:
+        return "repeated_lines"
+
     words = split_words(text) if answers else sample.words
-    hashes, ends = hashes_of(map(str.encode, words)), np.cumsum([0, *map(len, words)])
+    hashes = hashes_of(map(str.encode, words))
+    # The characters in all the words before each one.
+    ends = np.cumsum([0, *map(len, words)])
     for size, most in sorted(limits.max_top_ngram.items()):
         if _top_characters(gram_hashes(hashes, size), ends, size) / len(text) > most:
             return f"top_{size}_gram"
@@ -76,13 +96,16 @@ def repetition(limits: GopherRepetition, sample: Sample) -> str | None:
 
 
 def repeats(pieces: list[str]) -> tuple[int, int]:
-    """How many pieces came before, and their characters."""
+    """Count the lines or paragraphs that repeat an earlier one, and the characters in them."""
     counts = Counter(pieces)
     return len(pieces) - len(counts), sum(map(len, pieces)) - sum(map(len, counts))
 
 
 def _top_characters(grams: NDArray[np.uint64], ends: NDArray[np.int64], size: int) -> int:
-    """The characters, with spaces, in all copies of the commonest n-gram; of equals, the first."""
+    """Count the characters, with spaces, in all copies of the commonest n-gram.
+
+    Of n-grams that are equally common, the first is taken.
+    """
     if not len(grams):
         return 0
     _, firsts, counts = np.unique(grams, return_index=True, return_counts=True)
@@ -91,18 +114,23 @@ def _top_characters(grams: NDArray[np.uint64], ends: NDArray[np.int64], size: in
 
 
 def _repeated_characters(grams: NDArray[np.uint64], ends: NDArray[np.int64], size: int) -> int:
-    """The characters in n-grams that came before, with no word counted twice."""
+    """Count the characters in n-grams that repeat an earlier one, with no word counted twice."""
     ordered = np.sort(grams)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(repeated):
         return 0
-    # Only these few need the walk.
-    starts = np.flatnonzero(repeated.take(np.searchsorted(repeated, grams), mode="clip") == grams)
+    # Only the n-grams that occur more than once need the loop.
+    is_repeated = repeated.take(np.searchsorted(repeated, grams), mode="clip") == grams
+    starts = np.flatnonzero(is_repeated)
     lengths = (ends[starts + size] - ends[starts]).tolist()
-    seen, total, free_from = set(), 0, 0
+    seen = set()
+    total = 0
+    counted_until = 0
     for start, gram, length in zip(starts.tolist(), grams[starts].tolist(), lengths, strict=True):
-        if start >= free_from:
-            if gram in seen:
-                total, free_from = total + length, start + size
-            seen.add(gram)
+        if start < counted_until:
+            continue
+        if gram in seen:
+            total += length
+            counted_until = start + size
+        seen.add(gram)
     return total

@@ -13,17 +13,23 @@ _SENTENCE_MARKS = tuple(".!?。！？．｡؟۔।॥።‼⁇⁈⁉")
 
 
 def c4(settings: C4, sample: Sample) -> str | None:
+    """Remove a page's boilerplate lines, and return why to drop the page, or None to keep it.
+
+    The rules are those with which Raffel et al. (2020) made C4.
+    """
     if sample.messages:
         return None
-    kept, sentences = [], 0
-    for line in sample.text.splitlines():
-        words, line = line.split(), _CITATION.sub("", line.strip())
+    kept = []
+    sentences = 0
+    for original in sample.text.splitlines():
+        words = original.split()
+        line = _CITATION.sub("", original.strip())
         is_finished = line.endswith((".", "?", "!", '"', "'")) and not line.endswith("...")
-        if (
-            (settings.terminal_punctuation and not is_finished)
-            or len(words) < settings.min_line_words
-            or max(map(len, words), default=0) > settings.max_word_length
-        ):
+        if settings.terminal_punctuation and not is_finished:
+            continue
+        if len(words) < settings.min_line_words:
+            continue
+        if max(map(len, words), default=0) > settings.max_word_length:
             continue
         lowered = line.lower()
         if "lorem ipsum" in lowered:
@@ -32,9 +38,12 @@ def c4(settings: C4, sample: Sample) -> str | None:
             continue
         if settings.curly_brackets and "{" in line:
             return "curly_bracket"
-        if not _POLICY.search(lowered):
-            kept.append(line)
-            sentences += count_sentences(line) if line and sentences < settings.min_sentences else 0
+        if _POLICY.search(lowered):
+            continue
+        kept.append(line)
+        # Counting is slow, so it stops once there are enough.
+        if line and sentences < settings.min_sentences:
+            sentences += count_sentences(line)
     if sentences < settings.min_sentences:
         return "too_few_sentences"
     sample.rewrite(lambda _: "\n".join(kept).strip(), "lines_cleaned")
@@ -42,9 +51,13 @@ def c4(settings: C4, sample: Sample) -> str | None:
 
 
 def fineweb(limits: FineWeb, sample: Sample) -> str | None:
+    """Return why a page looks like a list or a menu and not like prose, or None to keep it.
+
+    These are the filters that Penedo et al. (2024) add to those of Gopher and C4.
+    """
     if sample.messages:
         return None
-    text, newlines = sample.text, sample.text.count("\n")
+    text = sample.text
     lines = [line for line in text.split("\n") if line.strip()]
     punctuated = sum(line.endswith(_SENTENCE_MARKS) for line in lines)
     if not lines or punctuated / len(lines) < limits.min_punctuated_lines:
@@ -52,7 +65,9 @@ def fineweb(limits: FineWeb, sample: Sample) -> str | None:
     short = sum(len(line) <= limits.short_line_length for line in lines)
     if short / len(lines) > limits.max_short_lines:
         return "short_lines"
-    if repeats(lines)[1] / (len(text) - newlines) > limits.max_repeated_line_characters:
+    newlines = text.count("\n")
+    _, repeated_characters = repeats(lines)
+    if repeated_characters / (len(text) - newlines) > limits.max_repeated_line_characters:
         return "repeated_lines"
     # Splitting at spaces gives fewer words, so it settles most pages at a tenth of the cost.
     most = limits.max_newlines_per_word

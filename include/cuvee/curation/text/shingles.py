@@ -38,7 +38,7 @@ _PIECE = 2**18
 
 @dataclass(frozen=True)
 class Normalized:
-    """A text in lower case, with every punctuation mark as an ASCII one."""
+    """A text in the form that is hashed: lower case UTF-8, with only ASCII punctuation."""
 
     data: bytes
     has_unspaced: bool
