@@ -1,6 +1,6 @@
 """Fine-tuning batches, with NeMo's keys."""
 
-from math import lcm
+from math import ceil, lcm
 from typing import Any
 
 import numpy as np
@@ -11,23 +11,32 @@ from cuvee.core.errors import TrainingError
 from cuvee.outputs.packed.packing import Padding, Sequences
 from cuvee.train.encoding import DatasetOptions, Example
 
+# A batch's width is rounded up to a multiple of this.
 _MULTIPLE = 16
 
 
 def padded_batch(
     examples: list[Example], pad: int, longest: int, options: DatasetOptions
 ) -> dict[str, Any]:
+    """Make a batch with a row for each example, padded on the right with the id `pad`."""
     width = _width(max(len(one.ids) - 1 for one in examples), longest, options)
-    splits = [int(one.mask.argmax()) + 1 for one in examples]
-    pairs = list(zip(examples, splits, strict=True))
+    contexts = []
+    answers = []
+    context_lengths = []
+    for example in examples:
+        # The mask is for the next token, so the answer starts one after its first 1.
+        answer_start = int(example.mask.argmax()) + 1
+        contexts.append(example.ids[:answer_start])
+        answers.append(example.ids[answer_start:])
+        context_lengths.append(answer_start)
     batch = {
         "tokens": _stack([one.ids[:-1] for one in examples], width, pad),
         "labels": _stack([one.ids[1:] for one in examples], width, pad),
         "loss_mask": _stack([one.mask[:-1] for one in examples], width, 0),
         "position_ids": torch.arange(width).repeat(len(examples), 1),
-        "contexts": _stack([one.ids[:split] for one, split in pairs], width, pad),
-        "context_lengths": torch.tensor(splits),
-        "answers": _stack([one.ids[split:] for one, split in pairs], width, pad),
+        "contexts": _stack(contexts, width, pad),
+        "context_lengths": torch.tensor(context_lengths),
+        "answers": _stack(answers, width, pad),
         "metadata": [one.metadata for one in examples],
         "token_count": [len(one.ids) for one in examples],
     }
@@ -40,10 +49,14 @@ def padded_batch(
 def packed_batch(
     pack: Sequences, padding: Padding, longest: int, options: DatasetOptions
 ) -> dict[str, Any]:
-    """A sequence gives all but its last id as input, so nothing is predicted across a boundary."""
+    """Make a batch of one row from a pack, with `cu_seqlens` to keep its sequences apart.
+
+    A sequence gives all but its last id as input, so nothing is predicted across a boundary.
+    """
     is_input = np.ones(len(pack.ids), np.bool_)
     is_input[pack.starts + pack.lengths - 1] = False
-    inputs, lengths = np.flatnonzero(is_input), pack.lengths - 1
+    inputs = np.flatnonzero(is_input)
+    lengths = pack.lengths - 1
     if len(inputs) > longest:
         message = f"a pack has {len(inputs):,} tokens, and `packed_sequence_size` is {longest:,}"
         raise TrainingError(message, "give the size that the file was packed to")
@@ -51,7 +64,7 @@ def packed_batch(
     ends = [0, *np.cumsum(lengths).tolist()]
     unpadded = [0, *np.cumsum(_unpadded_lengths(pack, inputs, padding)).tolist()]
     if width > len(inputs):
-        # The rest of the batch is one more segment, which holds no token.
+        # The rest of the batch is one more sequence, which holds no token.
         ends.append(width)
         unpadded.append(unpadded[-1])
     batch = {
@@ -71,7 +84,7 @@ def packed_batch(
 
 
 def _unpadded_lengths(pack: Sequences, inputs: NDArray[np.intp], padding: Padding) -> NDArray[Any]:
-    """Each sequence's inputs, less the untrained EOS tokens at their end if it is padded."""
+    """Count each sequence's inputs, less the untrained EOS tokens that pad its end."""
     fed = Sequences(pack.ids[inputs], pack.masks[inputs], pack.lengths - 1)
     if padding.multiple == 1:
         return fed.lengths
@@ -83,12 +96,14 @@ def _unpadded_lengths(pack: Sequences, inputs: NDArray[np.intp], padding: Paddin
 
 
 def _width(tokens: int, longest: int, options: DatasetOptions, multiple: int = _MULTIPLE) -> int:
+    """The width of a batch whose longest row has this many tokens."""
     if options.pad_to_max_length:
         return longest
-    return min(-(-tokens // multiple) * multiple, longest)
+    return min(ceil(tokens / multiple) * multiple, longest)
 
 
 def _stack(rows: list[NDArray[Any]], width: int, pad: int) -> Any:
+    """Make one tensor of rows of unequal length, by filling their ends with `pad`."""
     table = np.full((len(rows), width), pad, np.int64)
     for target, row in zip(table, rows, strict=True):
         target[: len(row)] = row

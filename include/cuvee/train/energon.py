@@ -32,13 +32,22 @@ def energon_loader(
     task_encoder: Any = None,
     **options: Any,
 ) -> Any:
-    """`options` go to `get_train_dataset`, or to `get_val_dataset` for a held-out split."""
+    """Open a release's `energon` output as a loader whose position can be saved and restored.
+
+    `release` is a blend's name, or `name@id`. `options` go to Energon's `get_train_dataset`, or to
+    `get_val_dataset` for a held-out split.
+    """
     found = open_release(open_store(store_uri(str(store or ""))), release)
-    path, manifest = metadataset_path(found), found.manifest
+    manifest = found.manifest
+    path = metadataset_path(found)
     if path is None:
         raise TrainingError(f"{found.reference} has no `energon` output", "add it to `outputs`")
-    split = "valid" if split in ("val", "validation") else split
-    splits = [one for one in SPLIT_PARTS if any(s.documents_in(one) for s in manifest.sources)]
+    if split in ("val", "validation"):
+        split = "valid"
+    splits = []
+    for name in SPLIT_PARTS:
+        if any(source.documents_in(name) for source in manifest.sources):
+            splits.append(name)
     if split not in splits:
         raise TrainingError(
             f"{found.reference} has no split `{split}`", suggest(split, splits, "splits")
@@ -47,7 +56,9 @@ def energon_loader(
         message = "Energon draws by weight without end, so it cannot take `repeat=False`"
         raise TrainingError(message, "give a source `repetitions: 1`, and build again")
     if task_encoder is None and batch_size and _is_mixed(found):
-        task_encoder, batch_size = MixedTaskEncoder(batch_size), None
+        # This encoder sets the size of each type's batches itself.
+        task_encoder = MixedTaskEncoder(batch_size)
+        batch_size = None
     options |= {
         "split_part": SPLIT_PARTS[split],
         "batch_size": batch_size,
@@ -56,7 +67,7 @@ def energon_loader(
     }
     location = _address(found.store.uri(path))
     if split == "train":
-        dataset = get_train_dataset(location, **_shuffling(found, options) | options)
+        dataset = get_train_dataset(location, **(_shuffling(found, options) | options))
     else:
         dataset = get_val_dataset(location, **options)
     if "://" in location:
@@ -65,7 +76,10 @@ def energon_loader(
 
 
 def _workers(release: Release, split: str, given: Any, wanted: int) -> Any:
-    """In training, Energon stops at a worker that has no sample of any source."""
+    """Choose the `WorkerConfig`, with fewer workers than wanted if the samples are few.
+
+    In training, Energon stops at a worker that has no sample of any source.
+    """
     config = given or WorkerConfig.default_worker_config(wanted)
     samples = sum(source.drawn for source in release.manifest.mixture.sources.values())
     if split != "train" or samples >= config.world_size * max(config.num_workers, 1):
@@ -77,52 +91,66 @@ def _workers(release: Release, split: str, given: Any, wanted: int) -> Any:
 
 
 def _shuffling(release: Release, options: dict[str, Any]) -> dict[str, int | None]:
+    """Choose defaults for Energon's shuffling under which the loader can be restored."""
     has_join = release.manifest.mixture.has_join
     if has_join and (options.get("shuffle_buffer_size") or 0) > 1:
         message = "Energon cannot restore a join that passes through a shuffle buffer"
         raise TrainingError(message, "shuffle with a small `max_samples_per_sequence` instead")
-    return {
-        "shuffle_buffer_size": None if has_join else 100,
-        "max_samples_per_sequence": 1 if has_join else 100,
-    }
+    if has_join:
+        return {"shuffle_buffer_size": None, "max_samples_per_sequence": 1}
+    return {"shuffle_buffer_size": 100, "max_samples_per_sequence": 100}
 
 
 def _is_mixed(release: Release) -> bool:
-    """Even one source of JSONL may hold both texts and conversations."""
+    """Whether the release may give samples of several types, which cannot share a batch."""
     recipes = [source.recipe.samples for source in release.manifest.blended]
     types = {recipe.sample_type if recipe else None for recipe in recipes}
-    has_join = release.manifest.mixture.has_join
-    return len(types) > 1 or None in types or (has_join and len(recipes) > 1)
+    # A source without a type is JSONL, which may hold both texts and conversations.
+    if len(types) > 1 or None in types:
+        return True
+    return release.manifest.mixture.has_join and len(recipes) > 1
 
 
 def _address(uri: str) -> str:
-    """Energon reaches S3 by a named profile. Its file holds no credentials: boto3 finds those."""
+    """Turn a file's location into one that Energon can open.
+
+    Energon reaches S3 by a named profile, so this writes one and points `MSC_CONFIG` at it. The
+    file holds no credentials: boto3 finds those.
+    """
     if not uri.startswith("s3://"):
         return uri
     from multistorageclient import StorageClientConfig
 
     from cuvee.store.s3_client import client, split_uri
 
-    (bucket, key), server = split_uri(uri), client().meta
-    options = {"base_path": bucket, "endpoint_url": server.endpoint_url}
-    options |= {"region_name": server.region_name.replace("aws-global", "us-east-1")}
-    name, folder = f"cuvee-{digest(options)[:12]}", open_store(str(cache_folder("profiles")))
+    bucket, key = split_uri(uri)
+    server = client().meta
+    options = {
+        "base_path": bucket,
+        "endpoint_url": server.endpoint_url,
+        "region_name": server.region_name.replace("aws-global", "us-east-1"),
+    }
+    profile = f"cuvee-{digest(options)[:12]}"
+    folder = open_store(str(cache_folder("profiles")))
     _, current = StorageClientConfig.read_msc_config()
-    if current and current.startswith(folder.root):
+    if not current:
+        settings: dict[str, Any] = {"profiles": {}}
+    elif current.startswith(folder.root):
         settings = json.loads(Path(current).read_text())
     else:
         # The user's own file may hold secrets, so it is included and not copied.
-        settings = {"profiles": {}, **({"include": [current]} if current else {})}
-    settings["profiles"][name] = {"storage_provider": {"type": "s3", "options": options}}
-    folder.save(f"{digest(settings)}.json", settings)
-    os.environ["MSC_CONFIG"] = folder.uri(f"{digest(settings)}.json")
-    return f"msc://{name}/{key}"
+        settings = {"profiles": {}, "include": [current]}
+    settings["profiles"][profile] = {"storage_provider": {"type": "s3", "options": options}}
+    name = f"{digest(settings)}.json"
+    folder.save(name, settings)
+    os.environ["MSC_CONFIG"] = folder.uri(name)
+    return f"msc://{profile}/{key}"
 
 
 def _disconnect_workers() -> None:
-    """Energon's forked workers would share the S3 connection, and read each other's replies.
+    """Have forked workers close the S3 connections, or they would read each other's replies.
 
-    Its storage library does not expose the client, so that is found among the live objects.
+    Energon's storage library does not expose its client, so that is found among the live objects.
     """
     from botocore.client import BaseClient
 

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Examples:
+    """A split's rows as a dataset. A row that cannot be used gives an example with no loss."""
+
     lines: Lines
     encode: Encoder
 
@@ -34,6 +36,7 @@ class Examples:
             return Example(ids, np.zeros(2, np.uint8), {"dropped": error.reason})
 
     def strictly(self, number: int) -> Example:
+        """Encode a row, or raise `RowError` if it cannot be used."""
         try:
             row = json.loads(self.lines[number])
             if isinstance(row, dict):
@@ -45,11 +48,13 @@ class Examples:
         raise RowError(Dropped.INVALID_JSON, "not a JSON object")
 
     def place(self, number: int) -> str:
+        """Say where a row is, for a message."""
         return f"{self.lines.path}, offset {self.lines.starts[number]}"
 
     def require_usable(self) -> None:
         """Fail now if most of a spread of rows cannot be used."""
-        numbers, failures = range(0, len(self), max(len(self) // 32, 1)), []
+        numbers = range(0, len(self), max(len(self) // 32, 1))
+        failures = []
         for number in numbers:
             try:
                 self.strictly(number)

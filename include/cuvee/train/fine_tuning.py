@@ -33,14 +33,17 @@ from cuvee.train.pack_files import (
 from cuvee.train.progress import State
 from cuvee.train.releases import cache_folder, hugging_face, local_release, require_same_tokenizer
 from cuvee.train.rows import carved, split_lines
-from cuvee.train.sampling import StageRequest
+from cuvee.train.sampling import Order
 
 # Rows for packs are never cut: one that does not fit is left out, and counted.
 _UNCUT = 2**28
 
 
 class FineTuningDataModule(DataModule):
-    """NeMo's arguments and batch keys. `docs/training.md` describes them."""
+    """Feeds a Lightning trainer from JSONL rows or from packs, with loss masks.
+
+    It has NeMo's arguments and batch keys. `docs/training.md` describes them.
+    """
 
     def __init__(
         self,
@@ -62,9 +65,16 @@ class FineTuningDataModule(DataModule):
         holdout: float = 0.01,
         restart_on_new_data: bool = False,
     ) -> None:
-        sizes = (seq_length, micro_batch_size, global_batch_size, rampup_batch_size)
         super().__init__(
-            *sizes, num_workers, pin_memory, persistent_workers, seed, restart_on_new_data
+            seq_length=seq_length,
+            micro_batch_size=micro_batch_size,
+            global_batch_size=global_batch_size,
+            rampup_batch_size=rampup_batch_size,
+            num_workers=num_workers,
+            pin_memory=pin_memory,
+            persistent_workers=persistent_workers,
+            seed=seed,
+            restart_on_new_data=restart_on_new_data,
         )
         if tokenizer is None:
             raise TrainingError(
@@ -73,15 +83,23 @@ class FineTuningDataModule(DataModule):
         if not isinstance(tokenizer, Snapshot):
             # A copy, because taking a snapshot clears its truncation and padding.
             tokenizer = snapshot_of(deepcopy(hugging_face(tokenizer)))
-        self.dataset_root, self.shuffle, self.holdout = Path(dataset_root), shuffle, holdout
-        self.packed_sequence_specs = specs = packed_sequence_specs or PackedSequenceSpecs()
-        self.pack_size, self.vocab_size = max(specs.packed_sequence_size, 0), tokenizer.vocab_size
+        specs = packed_sequence_specs or PackedSequenceSpecs()
+        self.dataset_root = Path(dataset_root)
+        self.shuffle = shuffle
+        self.holdout = holdout
+        self.packed_sequence_specs = specs
+        self.pack_size = max(specs.packed_sequence_size, 0)
+        self.vocab_size = tokenizer.vocab_size
         self._padding = Padding(padding_multiple(specs), tokenizer.eod_id or 0)
         options = validated(DatasetOptions, dataset_kwargs or {}, "dataset_kwargs")
         self._encoder = Encoder(tokenizer, options, _UNCUT if self.pack_size else seq_length)
-        given = (specs.packed_train_data_path, specs.packed_val_data_path)
-        places = (*given, getattr(specs, "packed_test_data_path", None))
-        self._pack_places = {s: place for s, place in zip(SPLITS, places, strict=True) if place}
+        places = {
+            "train": specs.packed_train_data_path,
+            "valid": specs.packed_val_data_path,
+            # NeMo's specs have no such field.
+            "test": getattr(specs, "packed_test_data_path", None),
+        }
+        self._pack_places = {split: place for split, place in places.items() if place}
         self._check_packing()
 
     @classmethod
@@ -92,49 +110,63 @@ class FineTuningDataModule(DataModule):
         packed: bool | None = None,
         **options: Any,
     ) -> Self:
-        """With the release's tokenizer, holdout and order, and from its packs if it has any."""
+        """Make a data module with a release's tokenizer, holdout and order.
+
+        Unless `packed` says otherwise, it reads the release's packs if there are any and the order
+        is no curriculum, and else its JSONL. `options` go to the constructor.
+        """
         found = local_release(release, store)
-        manifest, snapshot = found.manifest, found.snapshot()
+        manifest = found.manifest
+        snapshot = found.snapshot()
         if (given := options.pop("tokenizer", None)) is not None:
             require_same_tokenizer(found, snapshot, given)
-        outputs, is_ordered = manifest.outputs, manifest.settings.get("order") == "curriculum"
-        defaults: dict[str, Any] = {"holdout": 0} if "holdout" in manifest.settings else {}
+        outputs = manifest.outputs
+        is_ordered = manifest.settings.get("order") == "curriculum"
+        defaults: dict[str, Any] = {}
+        if "holdout" in manifest.settings:
+            defaults["holdout"] = 0
         if packed is None:
             packed = bool(outputs.packed) and not is_ordered
         if packed and outputs.packed:
             release_options.require_as_packed(outputs.packed, options)
             defaults |= {"seq_length": outputs.packed.length, "micro_batch_size": 1}
             options["packed_sequence_specs"] = release_options.specs_of(found, outputs.packed)
-            return cls(found.folder, tokenizer=snapshot, **defaults | options)
+            return cls(found.folder, tokenizer=snapshot, **(defaults | options))
         if packed or not outputs.jsonl:
             wanted = "`packed` output" if packed else "`jsonl` or `packed` output"
             raise TrainingError(
                 f"{found.reference} has no {wanted}", "add it to `outputs` and build"
             )
         root = Path(found.store.uri(manifest.files_of("jsonl")[0].path)).parent
-        options["dataset_kwargs"] = release_options.row_options(found) | (
-            options.get("dataset_kwargs") or {}
-        )
+        given_kwargs = options.get("dataset_kwargs") or {}
+        options["dataset_kwargs"] = release_options.row_options(found) | given_kwargs
         defaults |= {
             "shuffle": not is_ordered,
             "seq_length": release_options.room_for_every_row(found),
         }
-        return cls(root, tokenizer=snapshot, **defaults | options)
+        return cls(root, tokenizer=snapshot, **(defaults | options))
 
     def prepare_data(self) -> None:
-        """Lightning calls this on one rank of each node, before `setup` on all."""
+        """Index the rows, and pack them if that is asked for, into the cache.
+
+        Lightning calls this on one rank of each node, before `setup` on all.
+        """
         if not self._pack_places:
             self._from_rows()
 
     def setup(self, stage: str = "fit") -> None:
+        """Open the datasets of every split, and start counting the trainer's batches."""
         self.follow_trainer(stage)
-        if not self.datasets:
-            self.datasets = self._from_packs() if self._pack_places else self._from_rows()
+        if self.datasets:
+            return
+        if self._pack_places:
+            self.datasets = self._from_packs()
+        else:
+            self.datasets = self._from_rows()
 
-    def order(self) -> StageRequest:
-        return StageRequest(
-            len(self.datasets["train"]), self.seed if self.shuffle else None, strided=True
-        )
+    def order(self) -> Order:
+        seed = self.seed if self.shuffle else None
+        return Order(len(self.datasets["train"]), seed, strided=True)
 
     def describe_order(self) -> State:
         return {"data": digest(self._content, self.order().seed)}
@@ -142,7 +174,9 @@ class FineTuningDataModule(DataModule):
     @cached_property
     def _content(self) -> str:
         samples = self.datasets["train"]
-        return packs_digest(samples) if self.pack_size else str(samples.lines.content)
+        if self.pack_size:
+            return packs_digest(samples)
+        return str(samples.lines.content)
 
     def collate(self, samples: list[Any]) -> dict[str, Any]:
         options = self._encoder.options
@@ -151,6 +185,7 @@ class FineTuningDataModule(DataModule):
         return padded_batch(samples, self._padding.eos_id, self.seq_length, options)
 
     def _check_packing(self) -> None:
+        """Refuse settings for packing that clash, before any data is read."""
         if self._pack_places and not (self.pack_size and "train" in self._pack_places):
             message = "packed files need `packed_sequence_size` and `packed_train_data_path`"
             raise TrainingError(message, "give both")
@@ -171,6 +206,7 @@ class FineTuningDataModule(DataModule):
             raise TrainingError(message, "set the tokenizer's `eos_token`")
 
     def _from_rows(self) -> dict[str, Any]:
+        """Open each split's JSONL, or packs of it that are made on first use."""
         splits = split_lines(self.dataset_root, self.holdout, cache_folder("lines"))
         found = {split: Examples(lines, self._encoder) for split, lines in splits.items() if lines}
         for examples in found.values():
@@ -190,10 +226,16 @@ class FineTuningDataModule(DataModule):
         return packs
 
     def _from_packs(self) -> dict[str, Any]:
-        found: dict[str, Any] = {s: open_packs(place) for s, place in self._pack_places.items()}
-        if max(found["train"][0].ids) >= self.vocab_size:
+        """Open the given packs. A split without any takes a share of the training packs."""
+        found: dict[str, Any] = {}
+        for split, place in self._pack_places.items():
+            found[split] = open_packs(place)
+        train = found["train"]
+        if max(train[0].ids) >= self.vocab_size:
             message = f"the packs hold ids beyond the tokenizer's {self.vocab_size:,}"
             raise TrainingError(message, "give the `tokenizer` that they were made with")
-        hashes = mixed(np.arange(len(found["train"]), dtype=np.uint64))
-        chosen = carved(hashes, [split for split in SPLITS if split not in found], self.holdout)
-        return found | {s: Chosen(found["train"], np.flatnonzero(c)) for s, c in chosen.items()}
+        hashes = mixed(np.arange(len(train), dtype=np.uint64))
+        missing = [split for split in SPLITS if split not in found]
+        for split, is_chosen in carved(hashes, missing, self.holdout).items():
+            found[split] = Chosen(train, np.flatnonzero(is_chosen))
+        return found

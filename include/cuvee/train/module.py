@@ -11,10 +11,15 @@ from torch.utils.data import DataLoader
 
 from cuvee.core.errors import TrainingError
 from cuvee.train.progress import Progress, State
-from cuvee.train.sampling import EvaluationSampler, Ranks, StageRequest, TrainingSampler
+from cuvee.train.sampling import EvaluationSampler, Order, Ranks, TrainingSampler
 
 
 class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
+    """The base of both data modules. It divides batches among ranks, and resumes exactly.
+
+    A subclass fills `datasets` in `setup`, and gives `collate`, `order` and `describe_order`.
+    """
+
     def __init__(
         self,
         seq_length: int,
@@ -33,28 +38,37 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
             raise TrainingError("Lightning's loop cannot follow a `rampup_batch_size`", hint)
         if min(seq_length, micro_batch_size, global_batch_size) < 1:
             raise TrainingError("`seq_length` and the batch sizes must be positive", "correct them")
-        self.seq_length, self.seed = seq_length, seed
-        self.micro_batch_size, self.global_batch_size = micro_batch_size, global_batch_size
-        self.num_workers, self.pin_memory = num_workers, pin_memory
+        self.seq_length = seq_length
+        self.seed = seed
+        self.micro_batch_size = micro_batch_size
+        self.global_batch_size = global_batch_size
+        self.num_workers = num_workers
+        self.pin_memory = pin_memory
         self.persistent_workers = persistent_workers
         self.datasets: dict[str, Any] = {}
         self.restart_on_new_data = restart_on_new_data
         self._progress = Progress(self.describe_order, self._resume)
 
     def collate(self, samples: list[Any]) -> dict[str, Any]:
+        """Make a micro batch from items of a dataset."""
         raise NotImplementedError
 
-    def order(self) -> StageRequest:
+    def order(self) -> Order:
+        """The order in which the training samples are taken."""
         raise NotImplementedError
 
     def describe_order(self) -> State:
-        """Under `data`, a digest of all that a position means nothing without."""
+        """Say what decides the order of the samples, for a checkpoint to keep.
+
+        Under `data` is a digest of all that a position means nothing without.
+        """
         raise NotImplementedError
 
     def resume_order(self, saved: State) -> None:
         """Take on whatever else `describe_order` said in an earlier run."""
 
     def _resume(self, saved: State) -> None:
+        """Go on from a checkpoint's position only if it was trained on the same data."""
         if saved["data"] == self.describe_order()["data"]:
             self.resume_order(saved)
         elif self.restart_on_new_data:
@@ -67,12 +81,15 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
 
     @property
     def consumed_samples(self) -> int:
+        """How many samples all ranks together have trained on, in whole global batches."""
         return self._progress.samples
 
     def state_dict(self) -> dict[str, int]:
+        """The position in the data, which Lightning puts in a checkpoint."""
         return {"consumed_samples": self.consumed_samples}
 
     def load_state_dict(self, state_dict: dict[str, int]) -> None:
+        """Go on from a position that `state_dict` gave."""
         self._progress.restore(state_dict["consumed_samples"])
         if self.trainer is not None:
             # Some strategies restore late, when a loader may have begun at the old position.
@@ -80,7 +97,10 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
 
     @property
     def ranks(self) -> Ranks:
-        """Among those that see different data, which under model parallelism is not all."""
+        """This process's place among those that see different data.
+
+        Under model parallelism, that is not all of them.
+        """
         if torch.distributed.is_initialized() and (found := _megatron_ranks()):
             return found
         if self.trainer is not None:
@@ -91,7 +111,7 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
         return Ranks(0, 1)
 
     def micro_batches(self) -> int:
-        """How many of them a rank takes for one optimizer step."""
+        """Count the micro batches that a rank takes for one optimizer step."""
         count, rest = divmod(self.global_batch_size, self.micro_batch_size * self.ranks.count)
         if rest:
             raise TrainingError(
@@ -106,7 +126,8 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
         trainer = self.trainer
         if trainer is None or stage != "fit":
             return
-        wanted, given = self.micro_batches(), trainer.accumulate_grad_batches
+        wanted = self.micro_batches()
+        given = trainer.accumulate_grad_batches
         if given not in (1, wanted):
             message = f"`accumulate_grad_batches` is {given}, but a global batch takes {wanted}"
             raise TrainingError(message, "leave it unset, and the data module sets it")
@@ -118,26 +139,39 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
         self._progress.follow(trainer, self.global_batch_size, wanted)
 
     def train_dataloader(self) -> DataLoader:
+        """Load this rank's training batches, from the current position."""
         self._require_setup()
+        # This raises if the batch sizes do not fit the ranks.
         self.micro_batches()
-        sizes = (self.micro_batch_size, self.global_batch_size)
         sampler = TrainingSampler(
-            self.order(), lambda: self.consumed_samples, *sizes, self.ranks, bool(self.trainer)
+            order=self.order(),
+            position=lambda: self.consumed_samples,
+            micro=self.micro_batch_size,
+            whole=self.global_batch_size,
+            ranks=self.ranks,
+            under_trainer=bool(self.trainer),
         )
         return self._loader("train", sampler)
 
     def val_dataloader(self) -> DataLoader | list[Any]:
+        """Load this rank's validation batches. Without that split, it is an empty list."""
         return self._evaluation("valid")
 
     def test_dataloader(self) -> DataLoader | list[Any]:
+        """Load this rank's test batches, with a last partial one, so that every sample counts."""
         return self._evaluation("test")
 
     def _evaluation(self, split: str) -> DataLoader | list[Any]:
         self._require_setup()
         if not self.datasets.get(split):
             return []
-        size, micro = len(self.datasets[split]), self.micro_batch_size
-        return self._loader(split, EvaluationSampler(size, micro, self.ranks, split == "test"))
+        sampler = EvaluationSampler(
+            size=len(self.datasets[split]),
+            micro=self.micro_batch_size,
+            ranks=self.ranks,
+            keeps_partial=split == "test",
+        )
+        return self._loader(split, sampler)
 
     def _require_setup(self) -> None:
         if not self.datasets:
@@ -158,17 +192,24 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
 
 @dataclass(frozen=True)
 class _Batches:
+    """A dataset whose items are whole micro batches, asked for by their samples' numbers."""
+
     samples: Any
     collate: Callable[[list[Any]], dict[str, Any]]
 
     def __getitem__(self, numbers: list[int]) -> dict[str, Any]:
-        batch = self.collate([self.samples[number] for number in numbers or [0]])
+        if numbers:
+            return self.collate([self.samples[number] for number in numbers])
         # A rank with nothing left must still take part in the others' last step.
-        return batch if numbers else batch | {"loss_mask": batch["loss_mask"] * 0}
+        batch = self.collate([self.samples[0]])
+        return batch | {"loss_mask": batch["loss_mask"] * 0}
 
 
 class _Loader(DataLoader):  # type: ignore[misc]
-    """Its data module restores the position. Without these, Lightning warns that nothing does."""
+    """A loader with an empty state, because its data module restores the position.
+
+    Without these methods, Lightning warns that nothing does.
+    """
 
     def state_dict(self) -> State:
         return {}
@@ -182,6 +223,7 @@ def _as_it_is(batch: dict[str, Any]) -> dict[str, Any]:
 
 
 def _megatron_ranks() -> Ranks | None:
+    """The data-parallel ranks, if Megatron has set up its process groups."""
     from megatron.core import parallel_state
 
     if not parallel_state.is_initialized():

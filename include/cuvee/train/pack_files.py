@@ -33,9 +33,10 @@ Place = str | Path | list[str]
 
 @dataclass(frozen=True)
 class PackedSequenceSpecs:
-    """NeMo's fields, and Megatron-Bridge's `pad_seq_to_mult`.
+    """Says how long packs are, and where they lie if they are already made.
 
-    A path is a `.npy` file, or a Parquet file, folder, glob or list.
+    The fields are NeMo's, and Megatron-Bridge's `pad_seq_to_mult`. A path is a `.npy` file, or a
+    Parquet file, folder, glob or list.
     """
 
     packed_sequence_size: int = -1
@@ -49,40 +50,52 @@ class PackedSequenceSpecs:
 
 
 def padding_multiple(specs: Any) -> int:
-    """From Cuvee's specs, Megatron-Bridge's, or NeMo's, which have no such field."""
+    """Read `pad_seq_to_mult` from Cuvee's specs or Megatron-Bridge's. NeMo's have none, so 1."""
     multiple = getattr(specs, "pad_seq_to_mult", None)
     return 1 if multiple is None else int(multiple)
 
 
 def open_packs(place: Place) -> "ParquetPacks | NpyPacks":
-    if isinstance(place, list) or Path(place).is_file():
-        paths = place if isinstance(place, list) else [str(place)]
-    elif Path(place).is_dir():
-        paths = sorted(str(p) for p in Path(place).iterdir() if p.suffix in (".parquet", ".pq"))
-    else:
-        paths = sorted(glob.glob(str(place)))
-    stems = {Path(path).name.partition("_")[0] for path in paths} & set(SPLIT_STEMS.values())
-    if len(stems) > 1 or (len(paths) > 1 and any(path.endswith(".npy") for path in paths)):
+    """Open one split's packs as a dataset, in whichever format they have."""
+    paths = _paths_at(place)
+    if not paths:
+        raise TrainingError(f"there are no packs at {place}", "check the path")
+    stems = {Path(path).name.partition("_")[0] for path in paths}
+    splits = stems & set(SPLIT_STEMS.values())
+    has_npy = any(path.endswith(".npy") for path in paths)
+    if len(splits) > 1 or (has_npy and len(paths) > 1):
         message = f"{place} covers several splits, or several .npy files"
         raise TrainingError(message, "name one .npy file, or one split's `training_*.parquet`")
     try:
-        if paths:
-            return NpyPacks(paths[0]) if paths[0].endswith(".npy") else ParquetPacks(paths)
+        return NpyPacks(paths[0]) if has_npy else ParquetPacks(paths)
     except (OSError, ValueError) as error:
-        raise TrainingError(
-            f"cannot read the packs at {place}: {error}", "make them again"
-        ) from None
-    raise TrainingError(f"there are no packs at {place}", "check the path")
+        message = f"cannot read the packs at {place}: {error}"
+        raise TrainingError(message, "make them again") from None
+
+
+def _paths_at(place: Place) -> list[str]:
+    if isinstance(place, list):
+        return place
+    if Path(place).is_file():
+        return [str(place)]
+    if Path(place).is_dir():
+        files = Path(place).iterdir()
+        return sorted(str(file) for file in files if file.suffix in (".parquet", ".pq"))
+    return sorted(glob.glob(str(place)))
 
 
 class ParquetPacks:
+    """The packs in some Parquet files, by number. One row group is in memory at a time."""
+
     def __init__(self, paths: list[str]) -> None:
         self._groups: list[tuple[str, int]] = []
         sizes = []
         for path in paths:
             metadata = pq.read_metadata(path)
-            self._groups += [(path, group) for group in range(metadata.num_row_groups)]
-            sizes += [metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)]
+            for group in range(metadata.num_row_groups):
+                self._groups.append((path, group))
+                sizes.append(metadata.row_group(group).num_rows)
+        # The number of each row group's first pack.
         self._firsts = [0, *accumulate(sizes)]
 
     def __len__(self) -> int:
@@ -90,11 +103,13 @@ class ParquetPacks:
 
     def __getitem__(self, number: int) -> Sequences:
         at = bisect_right(self._firsts, number) - 1
-        packs, within = _group(*self._groups[at]), number - self._firsts[at]
+        packs = _group(*self._groups[at])
+        within = number - self._firsts[at]
         columns = packs.columns()
-        tokens, rows = (
-            slice(*columns[c][1][within : within + 2]) for c in ("input_ids", "seq_start_id")
-        )
+        token_offsets = columns["input_ids"][1]
+        row_offsets = columns["seq_start_id"][1]
+        tokens = slice(token_offsets[within], token_offsets[within + 1])
+        rows = slice(row_offsets[within], row_offsets[within + 1])
         found = packs.sequences
         return Sequences(found.ids[tokens], found.masks[tokens], found.lengths[rows])
 
@@ -106,7 +121,10 @@ def _group(path: str, group: int) -> Packs:
 
 
 class NpyPacks:
-    """The format is a pickle, so all of it is loaded, and it must come from someone trusted."""
+    """The packs in a `.npy` file, by number.
+
+    The format is a pickle, so all of it is loaded, and it must come from someone trusted.
+    """
 
     def __init__(self, path: str) -> None:
         self._packs = np.load(path, allow_pickle=True)
@@ -116,12 +134,15 @@ class NpyPacks:
 
     def __getitem__(self, number: int) -> Sequences:
         pack = self._packs[number]
-        ids, masks = np.array(pack["input_ids"]), np.array(pack["loss_mask"], np.uint8)
+        ids = np.array(pack["input_ids"])
+        masks = np.array(pack["loss_mask"], np.uint8)
         return Sequences(ids, masks, np.diff(pack["seq_start_id"], append=len(ids)))
 
 
 @dataclass(frozen=True)
 class Chosen:
+    """Some of a dataset's packs, as a dataset of their own."""
+
     packs: Any
     numbers: NDArray[np.intp]
 
@@ -133,12 +154,13 @@ class Chosen:
 
 
 def packs_digest(packs: Any) -> str:
-    """Tells sets of packs apart by their number and a spread of them."""
+    """Name a set of packs by their number and a spread of them, without reading them all."""
     numbers = range(0, len(packs), len(packs) // 8 + 1)
     return digest(len(packs), [packs[number].ids.tolist() for number in numbers])
 
 
 def pack_once(examples: Examples, path: Path, length: int, seed: int, padding: Padding) -> None:
+    """Pack the examples into a Parquet file, unless it exists. Rows left out are logged."""
     if path.exists():
         return
     omitted: Counter[str] = Counter()
@@ -151,7 +173,7 @@ def pack_once(examples: Examples, path: Path, length: int, seed: int, padding: P
 
     with LocalStore(str(path.parent)).writer(path.name) as write:
         counts = write_parquet(Sink(write), groups())
-        left_out = ", ".join(f"{count:,} {reason}" for reason, count in (+omitted).items())
+        left_out = ", ".join(f"{count:,} {reason}" for reason, count in omitted.items() if count)
         if not counts.packs:
             message = f"no row of {examples.lines.path} can be packed ({left_out})"
             raise TrainingError(message, "raise `packed_sequence_size`, or check the rows")
@@ -160,18 +182,24 @@ def pack_once(examples: Examples, path: Path, length: int, seed: int, padding: P
 
 
 def _windows(examples: Examples, omitted: Counter[str], seed: int) -> Iterator[Sequences]:
-    held, tokens = [], 0
+    """Encode the rows in shuffled order, and yield as many at a time as are packed together.
+
+    Rows that cannot be used are counted in `omitted`.
+    """
+    held = []
+    tokens = 0
     for number in shuffled(len(examples), seed).tolist():
         try:
             example = examples.strictly(number)
         except RowError as error:
             omitted[error.reason] += 1
             continue
-        held.append(
-            Sequences(example.ids.astype(np.int32), example.mask, np.array([len(example.ids)]))
-        )
-        if (tokens := tokens + len(example.ids)) >= packing.WINDOW_TOKENS:
+        length = len(example.ids)
+        held.append(Sequences(example.ids.astype(np.int32), example.mask, np.array([length])))
+        tokens += length
+        if tokens >= packing.WINDOW_TOKENS:
             yield Sequences.joined(held)
-            held, tokens = [], 0
+            held = []
+            tokens = 0
     if held:
         yield Sequences.joined(held)

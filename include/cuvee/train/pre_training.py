@@ -21,13 +21,31 @@ from cuvee.train.module import DataModule
 from cuvee.train.preflight import Prefix, checked_prefix, require_tokens
 from cuvee.train.progress import State
 from cuvee.train.releases import cache_folder, hugging_face, local_release, require_same_tokenizer
-from cuvee.train.sampling import StageRequest
+from cuvee.train.sampling import Order
 
 log = logging.getLogger(__name__)
 
 _PATH_KEYS = ("train", "validation", "test")
+# Prefixes and their weights, if they have any, as Megatron takes them.
 _Blend = tuple[list[str], list[float] | None]
+# Where a split starts and ends within each prefix, from 0 to 1.
 _Share = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class _SplitData:
+    """What one split is drawn from."""
+
+    blend: _Blend
+    share: _Share
+
+    @property
+    def prefixes(self) -> list[str]:
+        return self.blend[0]
+
+    @property
+    def weights(self) -> list[float] | None:
+        return self.blend[1]
 
 
 @dataclass(frozen=True)
@@ -39,11 +57,15 @@ class Vocabulary:
 
     @property
     def unique_identifiers(self) -> dict[str, int | None]:
+        """What Megatron hashes into the names of its cached indexes."""
         return {"eod": self.eod, "vocab_size": self.vocab_size}
 
 
 class PreTrainingDataModule(DataModule):
-    """NeMo's arguments and batch keys. `docs/training.md` describes them."""
+    """Feeds a Lightning trainer from Megatron's `.bin` and `.idx` shards.
+
+    It has NeMo's arguments and batch keys. `docs/training.md` describes them.
+    """
 
     def __init__(
         self,
@@ -70,11 +92,20 @@ class PreTrainingDataModule(DataModule):
         *,
         restart_on_new_data: bool = False,
     ) -> None:
-        sizes = (seq_length, micro_batch_size, global_batch_size, rampup_batch_size)
         super().__init__(
-            *sizes, num_workers, pin_memory, persistent_workers, seed, restart_on_new_data
+            seq_length=seq_length,
+            micro_batch_size=micro_batch_size,
+            global_batch_size=global_batch_size,
+            rampup_batch_size=rampup_batch_size,
+            num_workers=num_workers,
+            pin_memory=pin_memory,
+            persistent_workers=persistent_workers,
+            seed=seed,
+            restart_on_new_data=restart_on_new_data,
         )
-        self.paths, self.split, self.index_mapping_dir = paths, split, index_mapping_dir
+        self.paths = paths
+        self.split = split
+        self.index_mapping_dir = index_mapping_dir
         self.tokenizer = _vocabulary(tokenizer)
         self.vocab_size = self.tokenizer.vocab_size
         self._given_sizes = (num_train_samples, num_val_samples, num_test_samples)
@@ -85,20 +116,27 @@ class PreTrainingDataModule(DataModule):
             "eod_mask_loss": eod_mask_loss,
             "num_dataset_builder_threads": num_dataset_builder_threads,
         }
-        self._parts = _parts(paths, split)
-        names = dict.fromkeys(name for blend, _ in self._parts.values() for name in blend[0])
-        self._prefixes = {name: checked_prefix(name, self.vocab_size) for name in names}
-        for name, ((prefixes, weights), share) in self._parts.items():
+        self._splits = _splits(paths, split)
+        self._prefixes: dict[str, Prefix] = {}
+        for data in self._splits.values():
+            for path in data.prefixes:
+                if path not in self._prefixes:
+                    self._prefixes[path] = checked_prefix(path, self.vocab_size)
+        for name, data in self._splits.items():
+            # Without weights, Megatron takes each prefix once, and needs a sample of it.
+            is_repeated = data.weights or len(data.prefixes) == 1
+            least = 1 if is_repeated else seq_length + 1
             for prefix in self._prefixes_of(name):
-                # Without weights, Megatron takes each prefix once, and needs a sample of it.
-                is_repeated = weights or len(prefixes) == 1
-                require_tokens(prefix, name, share, 1 if is_repeated else seq_length + 1)
+                require_tokens(prefix, name, data.share, least)
         self._content = digest([prefix.digest for prefix in self._prefixes.values()])
         self._built_sizes: list[int] = []
 
     @classmethod
     def from_release(cls, release: str, store: str | Path | None = None, **options: Any) -> Self:
-        """With the release's weights, holdout and tokenizer."""
+        """Make a data module with a release's weights, holdout and tokenizer.
+
+        `options` go to the constructor.
+        """
         found = local_release(release, store)
         if (given := options.pop("tokenizer", None)) is not None:
             require_same_tokenizer(found, found.snapshot(), given)
@@ -113,24 +151,28 @@ class PreTrainingDataModule(DataModule):
         return cls(paths, tokenizer=vocabulary, **options)
 
     def setup(self, stage: str = "fit") -> None:
+        """Build the datasets of every split, and start counting the trainer's batches."""
         self.follow_trainer(stage)
         # A trainer with other limits, such as a trial run's, needs other sizes.
         is_new_run = stage == "fit" and not self.consumed_samples
-        if (is_new_run or not self.datasets) and (sizes := self._sizes()) != self._built_sizes:
-            self._build(sizes)
+        if is_new_run or not self.datasets:
+            sizes = self._sizes()
+            if sizes != self._built_sizes:
+                self._build(sizes)
 
     def describe_order(self) -> State:
-        (_, weights), share = self._parts["train"]
+        train = self._splits["train"]
         contents = [prefix.digest for prefix in self._prefixes_of("train")]
-        data = digest(contents, weights, share, self.seed, self.seq_length)
+        data = digest(contents, train.weights, train.share, self.seed, self.seq_length)
         return {"data": data, "samples": self._built_sizes[0]}
 
     def resume_order(self, saved: State) -> None:
-        """Megatron's order depends on the number of samples, so that stays as it was."""
+        """Keep the checkpoint's number of samples, because Megatron's order depends on it."""
         wanted, *others = self._built_sizes
         if wanted != saved["samples"]:
             self._build([saved["samples"], *others])
-        if wanted > (drawn := len(self.datasets["train"])):
+        drawn = len(self.datasets["train"])
+        if wanted > drawn:
             log.warning(
                 "this run may pass the %s samples that its first drew, and would then repeat them; "
                 "give a new run a `num_train_samples` with room to grow",
@@ -138,8 +180,13 @@ class PreTrainingDataModule(DataModule):
             )
 
     def _build(self, sizes: list[int]) -> None:
-        blends = [self._parts[split][0] if split in self._parts else None for split in SPLITS]
-        per_split = isinstance(self.paths, dict)
+        """Have Megatron build each split's dataset with this many samples."""
+        source: dict[str, Any]
+        if isinstance(self.paths, dict):
+            blends = {name: data.blend for name, data in self._splits.items()}
+            source = {"blend_per_split": [blends.get(split) for split in SPLITS]}
+        else:
+            source = {"blend": self._splits["train"].blend, "split": self.split}
         # Megatron knows its cached indexes by path alone, and would reuse them for other data.
         cache = Path(self.index_mapping_dir or cache_folder("indexes")) / self._content
         config = GPTDatasetConfig(
@@ -147,11 +194,7 @@ class PreTrainingDataModule(DataModule):
             sequence_length=self.seq_length,
             tokenizer=self.tokenizer,
             path_to_cache=str(cache),
-            **(
-                {"blend_per_split": blends}
-                if per_split
-                else {"blend": blends[0], "split": self.split}
-            ),
+            **source,
             **self._options,
         )
         try:
@@ -160,79 +203,105 @@ class PreTrainingDataModule(DataModule):
             message = f"Megatron cannot blend {sizes} samples from so little data: {error}"
             hint = "give other `num_train_samples`, `num_val_samples` or `num_test_samples`"
             raise TrainingError(message, hint) from None
-        self.datasets, self._built_sizes = dict(zip(SPLITS, built, strict=True)), sizes
+        self.datasets = dict(zip(SPLITS, built, strict=True))
+        self._built_sizes = sizes
 
-    def order(self) -> StageRequest:
-        return StageRequest(len(self.datasets["train"]))
+    def order(self) -> Order:
+        """Take the samples in turn: Megatron's datasets are already shuffled."""
+        return Order(len(self.datasets["train"]))
 
     def collate(self, samples: list[Any]) -> dict[str, Any]:
         return dict(torch.utils.data.default_collate(samples))
 
     def _prefixes_of(self, split: str) -> list[Prefix]:
-        return [self._prefixes[name] for name in self._parts[split][0][0]]
+        return [self._prefixes[path] for path in self._splits[split].prefixes]
 
     def _sizes(self) -> list[int]:
-        """What was asked for, else what the trainer's limits need, else about one pass."""
-        batches: list[Any] = [None, None, None]
-        if (trainer := self.trainer) is not None:
-            steps, interval = trainer.max_steps, trainer.val_check_interval
-            batches = [steps, trainer.limit_val_batches, trainer.limit_test_batches]
-            if type(interval) is int and type(batches[1]) is int:
-                batches[1] *= max(steps, 0) // interval + 1
+        """Choose how many samples each split has.
+
+        That is what was asked for, else what the trainer's limits need, else about one pass.
+        """
         sizes = []
-        for split, given, count in zip(SPLITS, self._given_sizes, batches, strict=True):
-            if split not in self._parts:
+        limits = self._trainer_limits()
+        for split, given, batches in zip(SPLITS, self._given_sizes, limits, strict=True):
+            if split not in self._splits:
                 sizes.append(0)
-            elif given or (type(count) is int and count > 0):
-                sizes.append(given or count * self.global_batch_size)
+            elif given:
+                sizes.append(given)
+            elif type(batches) is int and batches > 0:
+                sizes.append(batches * self.global_batch_size)
             else:
-                tokens = sum(one.tokens(self._parts[split][1]) for one in self._prefixes_of(split))
+                share = self._splits[split].share
+                tokens = sum(prefix.tokens(share) for prefix in self._prefixes_of(split))
                 sizes.append(max((tokens - 1) // self.seq_length, self.global_batch_size))
         return sizes
 
+    def _trainer_limits(self) -> list[Any]:
+        """The trainer's limit on each split's batches. Only a positive `int` is a count."""
+        trainer = self.trainer
+        if trainer is None:
+            return [None, None, None]
+        validation_batches = trainer.limit_val_batches
+        interval = trainer.val_check_interval
+        if type(interval) is int and type(validation_batches) is int:
+            validations = max(trainer.max_steps, 0) // interval + 1
+            validation_batches *= validations
+        return [trainer.max_steps, validation_batches, trainer.limit_test_batches]
+
 
 class _Builder(BlendedMegatronDatasetBuilder):  # type: ignore[misc]
+    """Megatron's builder, made to work without a process group too."""
+
     @staticmethod
     def build_generic_dataset(kind: Any, is_built: Any, synchronize: bool, *given: Any) -> Any:
         if kind is BlendedDataset and not torch.distributed.is_initialized():
             # To cache its index, a blend asks a process group for its rank.
-            given = (*given[:-1], copy.copy(given[-1]))
-            given[-1].path_to_cache = None
+            config = copy.copy(given[-1])
+            config.path_to_cache = None
+            given = (*given[:-1], config)
         return BlendedMegatronDatasetBuilder.build_generic_dataset(
             kind, is_built, synchronize, *given
         )
 
 
 def _vocabulary(tokenizer: Any) -> Vocabulary:
+    """Take the vocabulary from a Megatron or Hugging Face tokenizer, or else from GPT-2's."""
     if hasattr(tokenizer, "eod") and hasattr(tokenizer, "vocab_size"):
         return Vocabulary(tokenizer.eod, tokenizer.vocab_size)
     found = hugging_face("openai-community/gpt2" if tokenizer is None else tokenizer)
     return Vocabulary(found.eos_token_id, max(found.get_vocab().values()) + 1)
 
 
-def _parts(paths: Any, split: str) -> dict[str, tuple[_Blend, _Share]]:
-    """For each split that exists, its prefixes and weights, and the share of each that it takes."""
+def _splits(paths: Any, split: str) -> dict[str, _SplitData]:
+    """Read the arguments `paths` and `split` into the data of each split that exists."""
     if isinstance(paths, dict):
-        for key in paths.keys() - set(_PATH_KEYS):
-            raise TrainingError(f"`paths` has the key `{key}`", suggest(key, _PATH_KEYS, "keys"))
-        lists, shares = [paths.get(key) for key in _PATH_KEYS], [(0.0, 1.0)] * 3
+        unknown = [key for key in paths if key not in _PATH_KEYS]
+        if unknown:
+            hint = suggest(unknown[0], _PATH_KEYS, "keys")
+            raise TrainingError(f"`paths` has the key `{unknown[0]}`", hint)
+        lists = [paths.get(key) for key in _PATH_KEYS]
+        shares = [(0.0, 1.0)] * len(SPLITS)
     else:
         try:
             vector = splitting.parse_and_normalize_split(split)
         except (AssertionError, ValueError):
             raise TrainingError(f"`split` is `{split}`", "write it as `98,1,1`") from None
-        lists, shares = [paths] * 3, splitting.convert_split_vector_to_split_matrix(vector)
-    found = zip(SPLITS, lists, shares, strict=True)
-    parts = {name: (_blend(items), share) for name, items, share in found if items and share}
-    if "train" not in parts:
+        lists = [paths] * len(SPLITS)
+        shares = splitting.convert_split_vector_to_split_matrix(vector)
+    splits = {}
+    for name, items, share in zip(SPLITS, lists, shares, strict=True):
+        if items and share:
+            splits[name] = _SplitData(_blend(items), share)
+    if "train" not in splits:
         raise TrainingError("there is no training data", "check `paths` and `split`")
-    return parts
+    return splits
 
 
 def _blend(items: Any) -> _Blend:
-    blend: _Blend = get_blend_from_list(
-        [str(items)] if isinstance(items, str | Path) else list(map(str, items))
-    )
-    if blend[1] and min(blend[1]) <= 0:
+    """Read one prefix, a list of prefixes, or a list in which weights and prefixes alternate."""
+    if isinstance(items, str | Path):
+        items = [items]
+    prefixes, weights = get_blend_from_list([str(item) for item in items])
+    if weights and min(weights) <= 0:
         raise TrainingError("`paths` has a weight that is not positive", "leave that prefix out")
-    return blend
+    return prefixes, weights

@@ -16,31 +16,38 @@ _IDS_CHECKED = 2**20
 
 @dataclass(frozen=True)
 class Prefix:
+    """One `.bin` and `.idx` pair: its path without the suffix, and its sequences' lengths."""
+
     path: str
     lengths: NDArray[np.int32]
 
     def tokens(self, share: tuple[float, float]) -> int:
-        """In the part of it that Megatron gives to a split."""
-        start, end = (round(edge * len(self.lengths)) for edge in share)
+        """Count the tokens in the share of the sequences that Megatron gives to a split."""
+        start = round(share[0] * len(self.lengths))
+        end = round(share[1] * len(self.lengths))
         return int(self.lengths[start:end].sum(dtype=np.int64))
 
     @cached_property
     def digest(self) -> str:
+        """Tells one shard from another by its lengths, without reading its tokens."""
         return str(xxhash.xxh3_128_hexdigest(self.lengths.data))
 
 
 def checked_prefix(path: str, vocab_size: int) -> Prefix:
+    """Open a prefix, after checking its files' sizes and that its first ids fit the vocabulary."""
     hint = "give prefixes without `.bin` or `.idx`; `cuvee verify PREFIX` checks one in full"
+    index_path = Path(f"{path}.idx")
+    data_path = Path(f"{path}.bin")
     try:
-        with Path(f"{path}.idx").open("rb") as index:
+        with index_path.open("rb") as index:
             header = parse_header(index.read(HEADER.size))
-        if Path(f"{path}.idx").stat().st_size < header.file_size or not header.sequences:
+        if index_path.stat().st_size < header.file_size or not header.sequences:
             raise BadIndexError("the .idx file is cut short or empty")
-        lengths = np.memmap(f"{path}.idx", "<i4", "r", HEADER.size, header.sequences)
+        lengths = np.memmap(index_path, "<i4", mode="r", offset=HEADER.size, shape=header.sequences)
         size = int(lengths.sum(dtype=np.int64)) * header.dtype.itemsize
-        if not size or Path(f"{path}.bin").stat().st_size != size:
+        if not size or data_path.stat().st_size != size:
             raise BadIndexError("the .bin file is empty, or has another size than its index lists")
-        highest = int(np.fromfile(f"{path}.bin", header.dtype, min(_IDS_CHECKED, size)).max())
+        highest = int(np.fromfile(data_path, header.dtype, min(_IDS_CHECKED, size)).max())
     except OSError as error:
         raise TrainingError(f"cannot read {error.filename}: {error.strerror}", hint) from None
     except BadIndexError as error:
@@ -52,9 +59,12 @@ def checked_prefix(path: str, vocab_size: int) -> Prefix:
 
 
 def require_tokens(prefix: Prefix, split: str, share: tuple[float, float], least: int) -> None:
-    if (tokens := prefix.tokens(share)) < least:
+    """Raise if a split would get fewer than `least` tokens of this prefix."""
+    tokens = prefix.tokens(share)
+    if tokens < least:
+        outcome = "fail" if tokens else "hang"
         raise TrainingError(
             f"the `{split}` split gets {tokens:,} tokens of the {len(prefix.lengths):,} sequences "
-            f"of {prefix.path}, and Megatron would {'fail' if tokens else 'hang'}",
+            f"of {prefix.path}, and Megatron would {outcome}",
             "give that split a larger share or none in `split`, or build with a `holdout`",
         )

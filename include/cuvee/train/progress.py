@@ -15,22 +15,34 @@ class Progress(lightning.Callback):  # type: ignore[misc]
 
     def __init__(self, describe: Callable[[], State], resume: Callable[[State], None]) -> None:
         """`describe` gives what decides the order of the samples, and `resume` gets it back."""
-        self._describe, self._resume = describe, resume
-        self._step_samples, self._step_batches = 0, 1
+        self._describe = describe
+        self._resume = resume
+        # The samples of all ranks, and the micro batches of this one, in an optimizer step.
+        self._step_samples = 0
+        self._step_batches = 1
         self._saved_step_batches: int | None = None
         self.restore(0)
 
     @property
     def samples(self) -> int:
-        return self._before + self._batches // self._step_batches * self._step_samples
+        """The position: how many samples whole optimizer steps have trained on."""
+        steps = self._batches // self._step_batches
+        return self._before + steps * self._step_samples
 
     def restore(self, samples: int) -> None:
-        self._before, self._batches, self._trainer = samples, 0, None
+        """Start counting again from this position."""
+        self._before = samples
+        self._batches = 0
+        self._trainer: Any = None
 
     def follow(self, trainer: Any, step_samples: int, step_batches: int) -> None:
-        """Another trainer starts at the beginning, unless it restores a position."""
+        """Count this trainer's batches from now on.
+
+        Another trainer than the last starts at the beginning, unless it restores a position.
+        """
         self.restore(self.samples if self._trainer in (None, trainer) else 0)
-        self._step_samples, self._step_batches = step_samples, step_batches
+        self._step_samples = step_samples
+        self._step_batches = step_batches
         if self not in trainer.callbacks:
             # First, so that a batch is counted before a checkpoint is taken.
             trainer.callbacks.insert(0, self)
@@ -43,15 +55,20 @@ class Progress(lightning.Callback):  # type: ignore[misc]
         self._resume(state_dict["order"])
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._trainer, limit = trainer, trainer.num_training_batches
+        """Fit Lightning's count of the epoch's batches to this run's number of ranks."""
+        self._trainer = trainer
+        limit = trainer.num_training_batches
         if limit % self._step_batches and not trainer.fast_dev_run:
             message = f"an epoch of {limit} micro batches would end within a global batch"
             raise TrainingError(message, f"give `limit_train_batches` in {self._step_batches}s")
         # Lightning counts an epoch's micro batches, and other ranks took another number a step.
         batches = trainer.fit_loop.epoch_loop.batch_progress
         steps = batches.current.ready // (self._saved_step_batches or self._step_batches)
-        done = min(steps * self._step_batches, max(limit - self._step_batches, 0))
-        shift = (limit if batches.is_last_batch else done) - batches.current.ready
+        if batches.is_last_batch:
+            done = limit
+        else:
+            done = min(steps * self._step_batches, max(limit - self._step_batches, 0))
+        shift = done - batches.current.ready
         for name in ("ready", "started", "processed", "completed"):
             setattr(batches.current, name, getattr(batches.current, name) + shift)
         self._saved_step_batches = None

@@ -6,7 +6,6 @@ from cuvee.core import arrow
 from cuvee.core.errors import TrainingError
 from cuvee.outputs.published import Release
 from cuvee.parts import ledger
-from cuvee.spec.manifest import SPLITS
 from cuvee.spec.outputs import PackedOutput
 from cuvee.train.pack_files import PackedSequenceSpecs, padding_multiple
 
@@ -15,40 +14,54 @@ _PADDING_OPTIONS = {"pad_to_max_length", "get_attention_mask_from_fusion"}
 
 
 def specs_of(release: Release, packed: PackedOutput) -> PackedSequenceSpecs:
-    form = packed.preferred_format
-    train, valid, test = (
-        [release.store.uri(f.path) for f in release.manifest.files_of("packed", split, suffix=form)]
-        for split in SPLITS
-    )
+    """Describe a release's packs as the fine-tuning data module takes them."""
+
+    def files(split: str) -> list[str]:
+        found = release.manifest.files_of("packed", split, suffix=packed.preferred_format)
+        return [release.store.uri(file.path) for file in found]
+
     return PackedSequenceSpecs(
         packed_sequence_size=packed.length,
-        packed_train_data_path=train,
-        packed_val_data_path=valid,
-        packed_test_data_path=test,
+        packed_train_data_path=files("train"),
+        packed_val_data_path=files("valid"),
+        packed_test_data_path=files("test"),
         pad_seq_to_mult=packed.pad_to_multiple,
     )
 
 
 def require_as_packed(packed: PackedOutput, options: dict[str, Any]) -> None:
-    length, specs = packed.length, options.get("packed_sequence_specs")
-    clashes = {
-        "seq_length": options.get("seq_length", length) < length,
-        "packed_sequence_specs": specs and specs.packed_sequence_size != length,
-        "pad_seq_to_mult": padding_multiple(specs) not in (1, packed.pad_to_multiple),
-        "dataset_kwargs": set(options.get("dataset_kwargs") or ()) - _PADDING_OPTIONS,
-    }
-    for name in filter(clashes.get, clashes):
-        message = f"`{name}` cannot change the release's packs of {length:,} tokens"
+    """Refuse a data module's option that asks for other packs than the release has."""
+    name = _clashing_option(packed, options)
+    if name:
+        message = f"`{name}` cannot change the release's packs of {packed.length:,} tokens"
         raise TrainingError(message, "leave it out, or pass `packed=False` to read the JSONL")
 
 
+def _clashing_option(packed: PackedOutput, options: dict[str, Any]) -> str | None:
+    specs = options.get("packed_sequence_specs")
+    if options.get("seq_length", packed.length) < packed.length:
+        return "seq_length"
+    if specs and specs.packed_sequence_size != packed.length:
+        return "packed_sequence_specs"
+    if padding_multiple(specs) not in (1, packed.pad_to_multiple):
+        return "pad_seq_to_mult"
+    if set(options.get("dataset_kwargs") or ()) - _PADDING_OPTIONS:
+        return "dataset_kwargs"
+    return None
+
+
 def room_for_every_row(release: Release) -> int:
-    """Batches are padded to their own longest row, so spare room costs nothing."""
+    """Choose a `seq_length` that cuts none of a release's rows.
+
+    Batches are padded to their own longest row, so spare room costs nothing.
+    """
     lengths = release.quality().metrics.get("lengths", ())
-    return int(max([_USUAL_LENGTH, *(2 * row["length"] for row in lengths)]))
+    longest = max((row["length"] for row in lengths), default=0)
+    return int(max(2 * longest, _USUAL_LENGTH))
 
 
 def row_options(release: Release) -> dict[str, Any]:
+    """Choose the `dataset_kwargs` that read a release's JSONL as its blend meant it."""
     outputs = release.manifest.outputs
     columns = set(outputs.jsonl.columns if outputs.jsonl else ())
     # A release's rows have their reasoning where its sources put it.
@@ -60,12 +73,16 @@ def row_options(release: Release) -> dict[str, Any]:
     if not (is_paired and options["train_on_reasoning"]) and _has_conversations(release):
         message = f"the JSONL columns of {release.reference} cannot say what its masks leave out"
         raise TrainingError(message, "add `messages` and `tools` to the columns, or build packs")
-    # The pair is already templated: the answer ends its turn, and a cut would take its header.
-    paired = {"prompt_template": "{input}{output}", "add_eos": False, "truncation_field": ()}
-    return options | paired if is_paired else options
+    if is_paired:
+        # The pair is already templated: the answer ends its turn, and a cut would take its header.
+        options |= {"prompt_template": "{input}{output}", "add_eos": False, "truncation_field": ()}
+    return options
 
 
 def _has_conversations(release: Release) -> bool:
-    paths = (source.ledgers[0].path for source in release.manifest.sources)
-    firsts = (next(ledger.read_published(release.store, path)) for path in paths)
-    return any(arrow.numbers(rows, "conversation").any() for rows in firsts)
+    """Whether the first rows of any source's ledger include a conversation."""
+    for source in release.manifest.sources:
+        rows = next(ledger.read_published(release.store, source.ledgers[0].path))
+        if arrow.numbers(rows, "conversation").any():
+            return True
+    return False

@@ -16,24 +16,29 @@ from cuvee.tokens.snapshot import Snapshot
 
 
 def cache_folder(name: str) -> Path:
+    """A folder of the trainer's own cache, which is under `CUVEE_CACHE` or `~/.cache/cuvee`."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("CUVEE_CACHE") or home / "cuvee").absolute() / name
 
 
 def local_release(reference: str, store: str | Path | None) -> Release:
-    """One on S3 is pulled first, because shuffled reads from there are very slow."""
+    """Open a release whose files are on this machine.
+
+    One on S3 is pulled into the cache first, because shuffled reads from there are very slow.
+    """
     release = open_release(open_store(store_uri(str(store or ""))), reference)
     if "://" not in release.store.root:
         return release
     folder = str(cache_folder("releases") / digest(release.store.root))
-    manifest, copy = release.manifest, open_store(folder)
+    manifest = release.manifest
+    copy = open_store(folder)
     # A pull writes the manifest last, so a copy that has one is whole.
     pull(release, folder, 4, unless=lambda: find_release(copy, manifest.blend, manifest.release))
     return open_release(copy, release.reference)
 
 
 def hugging_face(tokenizer: Any) -> Any:
-    """From a name, a folder, NeMo's wrapper or the tokenizer itself."""
+    """Get a Hugging Face tokenizer from a name, a folder, NeMo's wrapper or itself."""
     if isinstance(tokenizer, str | Path):
         from transformers import AutoTokenizer
 
@@ -47,7 +52,9 @@ def hugging_face(tokenizer: Any) -> Any:
 
 
 def require_same_tokenizer(release: Release, snapshot: Snapshot, given: Any) -> None:
-    tokenizer, reference = hugging_face(given), load_reference(snapshot)
+    """Refuse a trainer's tokenizer that would give other ids than the release's."""
+    tokenizer = hugging_face(given)
+    reference = load_reference(snapshot)
     vocabulary = tokenizer.get_vocab()
     if reference.backend is None:
         same = max(vocabulary.values()) + 1 >= snapshot.vocab_size

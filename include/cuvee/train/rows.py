@@ -16,9 +16,15 @@ from cuvee.spec.manifest import SPLIT_STEMS
 from cuvee.store.base import Sink
 from cuvee.store.local import LocalStore, file_stamp
 
+# The columns of a file's index, which has a row for each line.
+_START = 0
+_HASH = 1
+
 
 @dataclass(frozen=True)
 class Lines:
+    """Some lines of a file, which are read by number."""
+
     path: Path
     starts: NDArray[np.uint64]
     content: str
@@ -34,46 +40,64 @@ class Lines:
 
 
 def split_lines(root: Path, held_out: float, cache: Path) -> dict[str, Lines]:
-    """A split without a file takes the share `held_out` of the training lines."""
-    paths = {split: root / f"{stem}.jsonl" for split, stem in SPLIT_STEMS.items()}
-    paths = {"train": root} if root.is_file() else {s: p for s, p in paths.items() if p.exists()}
+    """Find each split's lines in a folder of JSONL, or in one file.
+
+    A split without a file takes the share `held_out` of the training lines.
+    """
+    paths = {}
+    if root.is_file():
+        paths["train"] = root
+    else:
+        for split, stem in SPLIT_STEMS.items():
+            if (root / f"{stem}.jsonl").exists():
+                paths[split] = root / f"{stem}.jsonl"
     if "train" not in paths:
         raise TrainingError(f"{root} has no training.jsonl", "give its folder, or one JSONL file")
     indexes = {split: _index(path, cache) for split, path in paths.items()}
     missing = [split for split in SPLIT_STEMS if split not in paths]
-    index = indexes["train"]
-    indexes |= {s: index[chosen] for s, chosen in carved(index[:, 1], missing, held_out).items()}
-    found = {
-        split: Lines(paths.get(split, paths["train"]), own[:, 0], _content(own))
-        for split, own in indexes.items()
-    }
+    training = indexes["train"]
+    for split, is_chosen in carved(training[:, _HASH], missing, held_out).items():
+        indexes[split] = training[is_chosen]
+    found = {}
+    for split, index in indexes.items():
+        path = paths.get(split, paths["train"])
+        found[split] = Lines(path, starts=index[:, _START], content=_content(index))
     if not found["train"]:
         raise TrainingError(f"{paths['train']} has no row to train on", "check the file")
     return found
 
 
 def carved(hashes: NDArray[np.uint64], splits: list[str], share: float) -> dict[str, NDArray[Any]]:
-    """Which items go to each of `splits`, and to `train`. Copies stay together."""
+    """Hold out a share of the items for each of `splits`, by their hashes, so copies stay together.
+
+    Returns a mask of the items for each of those and for `train`, or nothing if none is held out.
+    """
     if not 0 <= share < 0.5:
         raise TrainingError(f"`holdout` is {share}", "give a share from 0 to below 0.5")
-    distinct = np.unique(hashes) if splits and share else hashes[:0]
+    if not splits or not share:
+        return {}
+    distinct = np.unique(hashes)
     # With fewer than ten, every item is worth more in training.
-    count = max(round(share * len(distinct)), 1) if len(distinct) >= 10 else 0
-    sides = {"valid": distinct[:count], "test": distinct[len(distinct) - count :]}
-    found = {split: np.isin(hashes, sides[split]) for split in splits if count}
-    return {"train": ~np.any(list(found.values()), axis=0), **found} if found else {}
+    if len(distinct) < 10:
+        return {}
+    count = max(round(share * len(distinct)), 1)
+    held_out = {"valid": distinct[:count], "test": distinct[-count:]}
+    found = {split: np.isin(hashes, held_out[split]) for split in splits}
+    is_held_out = np.any(list(found.values()), axis=0)
+    return {"train": ~is_held_out, **found}
 
 
 def _content(index: NDArray[np.uint64]) -> str:
-    return str(xxhash.xxh3_128_hexdigest(index[:, 1].tobytes()))
+    return str(xxhash.xxh3_128_hexdigest(index[:, _HASH].tobytes()))
 
 
 def _index(path: Path, cache: Path) -> NDArray[np.uint64]:
-    """The start and the hash of each line that is not blank."""
+    """Find the start and the hash of each line that is not blank. The result is cached."""
     store = LocalStore(str(cache))
     key = f"{digest(os.path.realpath(path), file_stamp(path.stat()))}.npy"
     if not store.stat(key):
-        entries, position = array("Q"), 0
+        entries = array("Q")
+        position = 0
         with path.open("rb") as file:
             for line in file:
                 if text := line.strip():

@@ -11,6 +11,8 @@ from megatron.energon.edataclass import edataclass
 
 @edataclass
 class AudioSample(Sample):  # type: ignore[misc]
+    """A clip of sound, which is decoded on demand, and its caption if it has one."""
+
     audio: AVDecoder
     caption: str | None = None
     sample_rate: int | None = None
@@ -22,6 +24,8 @@ class AudioSample(Sample):  # type: ignore[misc]
 
 @edataclass
 class VideoSample(Sample):  # type: ignore[misc]
+    """A video, which is decoded on demand, and its caption if it has one."""
+
     video: AVDecoder
     caption: str | None = None
 
@@ -37,13 +41,16 @@ class RecordSample(Sample):  # type: ignore[misc]
 
 
 def with_text(sample: Any, text: Any) -> Any:
-    """A join's result: the sample, with the text as its caption or its question."""
+    """Join two samples: the first, with the second's text as its caption or its question."""
     fields = {field.name: getattr(sample, field.name) for field in dataclasses.fields(sample)}
     fields["__sources__"] = (*(sample.__sources__ or ()), *(text.__sources__ or ()))
-    fields["context" if "context" in fields else "caption"] = text.text
-    return (CaptioningSample if isinstance(sample, ImageSample) else type(sample))(**fields)
+    text_field = "context" if "context" in fields else "caption"
+    fields[text_field] = text.text
+    if isinstance(sample, ImageSample):
+        return CaptioningSample(**fields)
+    return type(sample)(**fields)
 
 
 def _decoder(clip: Any) -> Any:
-    """Energon leaves Ogg undecoded, though its decoder reads it."""
+    """Wrap a clip that is still bytes. Energon leaves Ogg so, though its decoder reads it."""
     return AVDecoder(io.BytesIO(clip)) if isinstance(clip, bytes) else clip

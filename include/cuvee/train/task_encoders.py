@@ -10,6 +10,7 @@ from cuvee.train.samples import AudioSample, RecordSample
 
 @stateless  # type: ignore[untyped-decorator]
 def cook_line(sample: dict[str, Any]) -> Any:
+    """Turn a line of JSONL into a `TextSample` if it is a text alone, else a `RecordSample`."""
     record, keys = sample["json"], basic_sample_keys(sample)
     if record.keys() == {"text"}:
         return TextSample(**keys, text=record["text"])
@@ -23,6 +24,7 @@ class JsonlTaskEncoder(DefaultTaskEncoder):  # type: ignore[misc]
 
     @stateless  # type: ignore[untyped-decorator]
     def batch(self, samples: list[Any]) -> Any:
+        """Make a batch in which records, answers and audio stay lists, with an item a sample."""
         # The default would turn records and answers inside out, and pad audio to one length.
         kept = dict.fromkeys(("__subflavors__", "record", "answers", "audio"), list)
         return self._batch(samples, type(samples[0]), actions=kept)
@@ -33,6 +35,7 @@ class AudioTaskEncoder(JsonlTaskEncoder):
 
     @stateless  # type: ignore[untyped-decorator]
     def encode_sample(self, sample: Any) -> Any:
+        """Decode an audio sample's clip. Other samples pass as they are."""
         if isinstance(sample, AudioSample):
             sample.sample_rate = sample.audio.get_audio_samples_per_second()
             sample.audio = _as_float(torch.cat(sample.audio.get_audio().audio_clips, dim=-1))
@@ -47,11 +50,12 @@ class MixedTaskEncoder(AudioTaskEncoder):
         self._batch_size = batch_size
 
     def batch_group_criterion(self, sample: Any) -> tuple[str, int]:
+        """Tell Energon which samples may share a batch, and how large that is."""
         return type(sample).__name__, self._batch_size
 
 
 def _as_float(wave: Any) -> Any:
-    """Energon gives each file's own type of number, and so its own scale."""
+    """Scale a waveform to floats from -1 to 1. Energon gives each file's own type of number."""
     if wave.is_floating_point():
         return wave.float()
     limits = torch.iinfo(wave.dtype)
