@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from cuvee.core.errors import TokenizerError
-from cuvee.stages import process
 from cuvee.tokens import engine, probes
 from tests.support import awkward
 from tests.support.data import chat_rows, text_rows
@@ -59,7 +58,7 @@ def test_a_tokenizer_without_a_backend_runs_in_transformers(project):
 def test_the_audit_catches_a_wrong_engine(project, monkeypatch):
     expected = project.build_file(text_rows(50))
     fast = engine.Engine.fast
-    monkeypatch.setattr(process, "_loaded", {})
+    monkeypatch.setattr("cuvee.parts.build._loaded", {})
 
     def wrong_on_large_batches(self, texts, framed):
         ids, lengths = fast(self, texts, framed)
