@@ -3,11 +3,12 @@
 import re
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Self
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cuvee.core.kinds import Kinds
-from cuvee.spec.fields import DataLocation, HubId, Name, Section, Text, as_list, slug
+from cuvee.spec.fields import FieldError, HubId, Name, Section, Text, as_list, slug
 from cuvee.spec.listing import S3Settings
 
 LOCATION_KEYS = {"hf_dataset", "revision", "config", "split", "files", "path"}
@@ -21,12 +22,52 @@ LOCATIONS = Kinds(
         "hf": "cuvee.sources.locations.hub.location:Hub",
     },
 )
+# A blend gives these as a plain path and as `hf_dataset`, and never by their schemes.
+_NOT_SPELLED_OUT = ("file", "hf")
+
+_HUB_ADDRESS = re.compile(
+    r"hf://(datasets/)?(?P<repo>[^/@]+(/[^/@]+)?)(@(?P<revision>refs/convert/parquet|[^/]+))?"
+    r"/?(?P<files>.*)"
+)
+_HUB_PAGE = re.compile(
+    r"https://huggingface\.co/datasets/(?P<repo>[^/?]+/[^/?]+)"
+    r"(/(blob|resolve|tree)/(?P<revision>[^/?]+)/?(?P<files>[^?]*))?.*"
+)
 
 
 def scheme_of(uri: str) -> str:
     """The name of an address's kind in `LOCATIONS`. A plain path has that of the disk."""
     scheme, separator, _ = uri.partition("://")
     return scheme if separator else "file"
+
+
+def _not_on_hub(location: str) -> str:
+    """Say what to write for a Hub address: people paste those that pandas and a browser take."""
+    found = _HUB_ADDRESS.fullmatch(location) or _HUB_PAGE.fullmatch(location)
+    if found is None:
+        return location
+    keys = {"hf_dataset": found["repo"], "revision": found["revision"], "files": found["files"]}
+    written = ", ".join(f"`{key}: {unquote(value)}`" for key, value in keys.items() if value)
+    raise FieldError("is on the Hub", f"instead of `path`, write {written}")
+
+
+def _at_known_location(path: str) -> str:
+    if re.match(r"[\w+.-]+://[^/]*:.*@", path):
+        raise ValueError("must not hold credentials, because blends are published")
+    scheme, separator, rest = path.partition("://")
+    if not separator:
+        return path
+    problem = "should be a local path or `s3://bucket/prefix`"
+    if scheme not in LOCATIONS:
+        raise FieldError(problem, f"correct it, or install a package that reads `{scheme}://`")
+    if scheme in _NOT_SPELLED_OUT:
+        raise ValueError(problem)
+    if not rest or rest.startswith("/"):
+        raise ValueError(f"should be a local path or `{scheme}://bucket/prefix`")
+    return path
+
+
+DataPath = Annotated[Text, AfterValidator(_not_on_hub), AfterValidator(_at_known_location)]
 
 
 def _endpoint(url: str) -> str:
@@ -58,13 +99,15 @@ class S3Keys(Section):
 
 
 class Place(Section):
+    """The keys that say where data lies: a dataset on the Hub, or paths at other locations."""
+
     name: Text = ""
     hf_dataset: HubId | None = None
     revision: Text | None = None
     config: Text | None = None
     split: Text | None = None
     files: Annotated[tuple[Text, ...], BeforeValidator(as_list), Field(min_length=1)] = ()
-    path: Annotated[tuple[DataLocation, ...], BeforeValidator(as_list), Field(min_length=1)] = ()
+    path: Annotated[tuple[DataPath, ...], BeforeValidator(as_list), Field(min_length=1)] = ()
     s3: S3Keys | None = None
 
     @model_validator(mode="after")
@@ -90,10 +133,12 @@ class Place(Section):
 
     @property
     def s3_settings(self) -> S3Settings | None:
+        """Its `s3` keys, in the form that travels to the workers with each of its files."""
         return S3Settings(**self.s3.model_dump()) if self.s3 else None
 
 
 def name_from_location(source: Place) -> str:
+    """A name for a source that the blend does not name."""
     if source.hf_dataset is None:
         return _stem(source.path[0]) or "source"
     words = [source.hf_dataset.rpartition("/")[2], source.config, source.split]
@@ -102,5 +147,6 @@ def name_from_location(source: Place) -> str:
 
 
 def _stem(pattern: str) -> str:
+    """The last file or folder name that has no wildcard, without its suffixes."""
     literal = [part for part in PurePosixPath(pattern).parts if not re.search(r"[*?\[]", part)]
     return slug(literal[-1].partition(".")[0]) if literal else ""
