@@ -4,7 +4,7 @@ Scalars stay as written until a field's type says what they are, so `config: no`
 `revision: 0123456` keeps its zero. A repeated key is an error, where YAML keeps the last one.
 """
 
-import codecs
+import json
 from pathlib import Path
 from typing import Any
 
@@ -65,14 +65,13 @@ for _tag in ("int", "float", "bool", "timestamp"):
 
 
 def read_text(path: Path, largest: int = LARGEST_FILE) -> str:
-    """A small text file, in UTF-8 or, as some Windows tools save it, UTF-16."""
+    """A small text file, in UTF-8 or, as some Windows tools save it, UTF-16 or UTF-32."""
     try:
         with path.open("rb") as file:
             data = file.read(largest + 1)
         if len(data) > largest:
             raise BlendError(f"{path} is larger than {largest // MIB} MiB", "is it the right file?")
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise BlendError(f"cannot read {path}: {error.strerror}", "check the path") from None
     except UnicodeDecodeError:

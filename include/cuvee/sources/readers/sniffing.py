@@ -1,6 +1,7 @@
 """Tells what a file holds from its first bytes. Its name decides only among kinds of plain text."""
 
 import codecs
+import json
 import re
 from typing import Literal
 
@@ -13,13 +14,7 @@ Format = Literal[
 ]
 
 HEAD_SIZE = 4 * KIB
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_UNMARKED = {"utf-16-le": rb"([\t-~]\0){4}", "utf-16-be": rb"(\0[\t-~]){4}"}
+_ASCII_START = re.compile(r"[\t-~]{4}")
 _JSON_LINE = re.compile(rb"(^|[\r\n])(\xef\xbb\xbf)?[ \t\0]*\{")
 _JSON_OBJECT = re.compile(rb'\{\s*"[^"]*"\s*:')
 _JSON_ARRAY = re.compile(rb'\[\s*([{\["\]]|null|$)')
@@ -27,9 +22,15 @@ _INDENTED_OBJECT = re.compile(rb'\{([^\n]*[,\[{])?\s*\n(\s*"|[ \t]+\{)')
 
 
 def wide_encoding(head: bytes) -> str | None:
-    marked = (name for mark, name in _MARKS if head.startswith(mark))
-    unmarked = (name for name, pattern in _UNMARKED.items() if re.match(pattern, head))
-    return next(marked, None) or next(unmarked, None)
+    """The codec of a file in UTF-16 or UTF-32. None for UTF-8, and for what is not text."""
+    encoding = json.detect_encoding(head)
+    if encoding.startswith("utf-8"):
+        return None
+    # Without a byte order mark, the guess rests on one NUL, which may as well be padding in UTF-8.
+    is_guess = encoding.endswith(("-le", "-be"))
+    if is_guess and not _ASCII_START.match(head.decode(encoding, errors="replace")):
+        return None
+    return encoding
 
 
 def content_format(head: bytes, name: str, origin: str) -> Format:
