@@ -54,6 +54,7 @@ class Seen:
     path: str
     range: str | None
     authorization: str | None
+    user_agent: str | None
     sent: int = 0
 
 
@@ -118,7 +119,13 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.query = parse_qs(url.query) | parse_qs(body.decode())
         headers = self.headers
-        self.seen = Seen(self.command, url.path, headers["Range"], headers["Authorization"])
+        self.seen = Seen(
+            self.command,
+            url.path,
+            headers["Range"],
+            headers["Authorization"],
+            headers["User-Agent"],
+        )
         self.hub.seen.append(self.seen)
         self.fault = self.next_fault(f"{self.command} {url.path}")
         if isinstance(self.fault.action, int):

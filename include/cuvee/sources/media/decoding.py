@@ -4,11 +4,11 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
+from cuvee.sources.scoped import SharedScope
 from cuvee.spec.reasons import Dropped, RowError
 
 # Only these, because other decoders start programs or follow addresses within the file.
@@ -46,14 +46,28 @@ def examine(data: bytes, kind: str, max_pixels: int, decode: bool) -> Medium:
         raise RowError(Dropped.UNDECODABLE, f"no whole {kind}: {type(error).__name__}") from None
 
 
-@cache
 def pillow() -> Any:
+    """Pillow's `Image` module, imported when it is first needed. Decode within `lenient_pillow`."""
     from PIL import Image
 
-    # Cuvee applies the source's own limit, before anything is decoded.
-    Image.MAX_IMAGE_PIXELS = None
-    warnings.filterwarnings("ignore", module=r"PIL\.")
     return Image
+
+
+@contextmanager
+def _lift_pillows_limit() -> Iterator[None]:
+    image_module = pillow()
+    limit = image_module.MAX_IMAGE_PIXELS
+    image_module.MAX_IMAGE_PIXELS = None
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"PIL\.")
+            yield
+    finally:
+        image_module.MAX_IMAGE_PIXELS = limit
+
+
+# Cuvee applies the source's own limit before anything is decoded, and counts a bad image itself.
+lenient_pillow = SharedScope(_lift_pillows_limit)
 
 
 def _plain_jpeg(data: bytes, max_pixels: int, decode: bool) -> Medium:
@@ -72,6 +86,11 @@ def _image(data: bytes, max_pixels: int, decode: bool) -> Medium:
         # It objects to anything unusual. Pillow, which Energon decodes with, then judges.
         with suppress(ValueError, KeyError):
             return _plain_jpeg(data, max_pixels, decode)
+    with lenient_pillow:
+        return _any_image(data, max_pixels, decode)
+
+
+def _any_image(data: bytes, max_pixels: int, decode: bool) -> Medium:
     image = pillow().open(io.BytesIO(data), formats=IMAGE_FORMATS)
     medium = Medium(_suffix(image.format), len(data), *image.size)
     _require_pixels(image.width, image.height, max_pixels)

@@ -1,10 +1,10 @@
 """Reads CSV and TSV, as programs and spreadsheets save them, into JSONL."""
 
-import csv
+import importlib.util
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -19,6 +19,7 @@ _SEPARATORS = (",", ";", "\t", "|")
 # A file with one column has no separator, and its commas are text.
 _NO_SEPARATOR = "\x1f"
 _ROWS_ABOVE_HEADER = 30
+_LONGEST_CELL = 64 * MIB
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 # Each row's offset, first line and cells.
@@ -43,7 +44,6 @@ class _TableError(SourceError):
 
 
 def table_records(stream: ByteStream, options: ReadOptions, origin: str) -> Iterator[bytes]:
-    csv.field_size_limit(max(csv.field_size_limit(), _longest_cell(options)))
     header = _find_header(stream, options, origin)
     rows, is_quoted = partial(_rows, stream, options, header, origin), options.quoted_cells
     if is_quoted is None:
@@ -141,6 +141,7 @@ def _rows(
     stream: ByteStream, options: ReadOptions, header: Header, origin: str, is_quoted: bool
 ) -> Rows:
     lines = Lines(stream(), _longest_cell(options))
+    csv = _own_csv(_longest_cell(options))
 
     def checked() -> Iterator[str]:
         for line in lines:
@@ -164,14 +165,31 @@ def _rows(
         raise _TableError(f"{origin}, line {line}: {error}", hint) from None
 
 
+@cache
+def _own_csv(longest_cell: int) -> Any:
+    """A private instance of the parser behind `csv`, with its own limit on the size of a cell.
+
+    The limit is a setting of the module, so on `csv` itself it would hold for the whole process.
+    """
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None
+    assert spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(longest_cell)
+    return module
+
+
 def _longest_cell(options: ReadOptions) -> int:
     """A row past `max_record_size` is dropped, but to find its end it has to be parsed."""
-    return max(options.longest, 64 * MIB)
+    return max(options.longest, _LONGEST_CELL)
 
 
 def _split(line: str, separator: str) -> list[str]:
     text = line.rstrip("\r\n").strip(PADDING)
-    return next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+    return next(
+        _own_csv(_LONGEST_CELL).reader([text], delimiter=separator, skipinitialspace=True), []
+    )
 
 
 def _folded(name: str) -> str:

@@ -1,7 +1,6 @@
 """Calls to the Hub: back-off for what may heal, advice for what will not."""
 
 import logging
-import os
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from cuvee.core.errors import CuveeError, SourceError, TransientError
+from cuvee.sources.locations.hub.quiet import quiet_hub
 
 if TYPE_CHECKING:
     import httpx2
@@ -25,11 +25,6 @@ OFFLINE_HINT = (
     "Hugging Face cache"
 )
 
-# The Hub libraries read these when they are imported, so this module comes first.
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
-os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-
 
 def is_offline() -> bool:
     from huggingface_hub import is_offline_mode
@@ -41,7 +36,8 @@ def call(request: Callable[[], T], subject: str) -> T:
     failures = 0
     while True:
         try:
-            return request()
+            with quiet_hub:
+                return request()
         except Exception as error:
             failures += 1
             back_off(error, failures, subject)

@@ -14,6 +14,7 @@ from cuvee.core.hashing import digest
 from cuvee.sources.locations.base import Listing
 from cuvee.sources.locations.hub import client as hub_client
 from cuvee.sources.locations.hub import hf_cache
+from cuvee.sources.locations.hub.quiet import quiet_datasets
 from cuvee.sources.locations.hub.transfer import check_access, file_address
 from cuvee.sources.names import is_metadata, pick_data
 from cuvee.sources.patterns import matcher, split_pattern
@@ -122,7 +123,7 @@ def configs_and_splits(
     repo, commit, _ = pin_dataset(repo, revision)
 
     def pairs() -> list[tuple[str, str]]:
-        with _listing_errors(repo, commit, config):
+        with quiet_datasets, _listing_errors(repo, commit, config):
             if config:
                 configs = [config]
             else:
@@ -182,9 +183,6 @@ def _listing_errors(repo: str, commit: str, config: str | None) -> Iterator[None
     import datasets
     from datasets.exceptions import DatasetsError
 
-    # The environment comes too late if the caller imported `datasets` first.
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
-    datasets.disable_progress_bars()
     try:
         yield
     except (ValueError, RuntimeError, FileNotFoundError, DatasetsError) as error:
@@ -213,7 +211,11 @@ def _splits(repo: str, commit: str, config: str | None) -> dict[str, list[str]]:
     if hub_client.is_offline():
         location = str(hf_cache.snapshot_folder(repo, commit).resolve())
         prefix = f"{location}/"
-    with _listing_errors(repo, commit, config), tempfile.TemporaryDirectory() as cache:
+    with (
+        quiet_datasets,
+        _listing_errors(repo, commit, config),
+        tempfile.TemporaryDirectory() as cache,
+    ):
         builder = datasets.load_dataset_builder(location, config, revision=commit, cache_dir=cache)
     splits = {str(split): list(urls) for split, urls in (builder.config.data_files or {}).items()}
     if not splits or not all(url.startswith(prefix) for urls in splits.values() for url in urls):

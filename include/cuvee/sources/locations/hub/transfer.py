@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from cuvee.core.threads import read_ahead
 from cuvee.core.units import MIB
 from cuvee.sources.locations.hub import client as hub_client
+from cuvee.sources.locations.hub.quiet import quiet_hub
 from cuvee.spec.listing import SourceFile
 
 # One stream gives about 40 MB/s, and the Hub refuses to send a very large file in one.
@@ -107,8 +108,9 @@ def _address(file: SourceFile) -> _Address:
 def _hub_headers() -> dict[str, str]:
     from huggingface_hub import utils
 
-    # `utils` exports its names lazily, which mypy cannot follow.
-    return dict(utils.build_hf_headers())  # type: ignore[attr-defined]
+    with quiet_hub:
+        # `utils` exports its names lazily, which mypy cannot follow.
+        return dict(utils.build_hf_headers())  # type: ignore[attr-defined]
 
 
 def _resolve(url: str) -> str:
