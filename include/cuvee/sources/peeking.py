@@ -1,7 +1,7 @@
-"""The first rows of a file, at the cost of a few megabytes unless it is a tar."""
+"""The first rows of a file, for previews and early checks, without reading all of it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -11,10 +11,11 @@ from cuvee.core.units import MIB
 from cuvee.sources.conversion import make_splittable
 from cuvee.sources.cuts import content_size, parts_in_input_order
 from cuvee.sources.locations import location_of
+from cuvee.sources.media.field_paths import columns_of
 from cuvee.sources.media.loading import with_media
 from cuvee.sources.names import named_format
-from cuvee.sources.readers import arrow, jsonl, parquet, tables
-from cuvee.sources.readers.content import Content, content_of
+from cuvee.sources.readers import arrow, jsonl, parquet, tables, tars
+from cuvee.sources.readers.content import Content, content_of, has_compression, unpacked
 from cuvee.sources.readers.options import ReadOptions
 from cuvee.sources.readers.rows import Blocks, RowBatch
 from cuvee.sources.reading import read_part
@@ -23,10 +24,12 @@ from cuvee.store import Store
 from cuvee.store.blobs import Blob
 
 _PEEK_SIZE = MIB
+_TAR_PEEK_SIZE = 4 * MIB
 _MOST_DECOMPRESSED = 64 * _PEEK_SIZE
 # Each of them is a request.
 _MOST_GROUPS = 16
 _ROWS_FOR_NAMES = 100
+_WHOLE_FILE = Blocks(numbers=[0], total=1)
 
 
 @dataclass(frozen=True)
@@ -44,14 +47,34 @@ class _InMemory:
 
 
 def peek(store: Store, file: SourceFile, options: ReadOptions) -> Iterator[RowBatch]:
-    """A file's first rows. Each batch's `share` says how much of the file it stands for."""
-    if options.field_paths and named_format(file.name) == "tar":
+    """A file's first rows. Each batch's `share` says how much of the file it stands for.
+
+    That costs a few megabytes, except for tars, Arrow and compressed Parquet, which are converted.
+    """
+    if _is_tar(file, options):
         # Its samples are known only once all of it has been listed.
         batches = read_part(store, next(parts_in_input_order([file])), options)
     else:
         batches = with_media(_first_rows(store, file, options), store, file, options)
     # One batch already holds megabytes of media.
     return islice(batches, 1) if options.medium else batches
+
+
+def peek_for_columns(
+    store: Store, file: SourceFile, options: ReadOptions, columns: Collection[str]
+) -> Iterator[RowBatch]:
+    """First rows in which to look for some columns, at a cost that suits a look at many files.
+
+    There are none if the file's schema rules the columns out. Their `share` means nothing.
+    """
+    blob = location_of(file).open(store, file)
+    if _is_tar(file, options):
+        return _first_samples(store, blob, file, options)
+    content = content_of(blob, file)
+    has_schema = content.is_columnar and not content.is_wrapped
+    if has_schema and set(columns_of(*columns)).isdisjoint(_schema_names(blob, content)):
+        return iter(())
+    return peek(store, file, options)
 
 
 def column_names(store: Store, file: SourceFile, options: ReadOptions) -> list[str]:
@@ -71,6 +94,10 @@ def column_names(store: Store, file: SourceFile, options: ReadOptions) -> list[s
         with suppress(ValueError, TypeError, RecursionError):
             names |= dict.fromkeys(dict(json.loads(batch.raw(row))))
     return list(names)
+
+
+def _is_tar(file: SourceFile, options: ReadOptions) -> bool:
+    return bool(options.field_paths) and named_format(file.name) == "tar"
 
 
 def _schema_names(blob: Blob, content: Content) -> list[str]:
@@ -100,9 +127,8 @@ def _first_rows(store: Store, file: SourceFile, options: ReadOptions) -> Iterato
 
 
 def _first_groups(blob: Blob, file: SourceFile, options: ReadOptions) -> Iterator[RowBatch]:
-    whole_file = Blocks(numbers=[0], total=1)
     covered = 0.0
-    for batch in islice(parquet.read_blocks(blob, whole_file, options, file.uri), _MOST_GROUPS):
+    for batch in islice(parquet.read_blocks(blob, _WHOLE_FILE, options, file.uri), _MOST_GROUPS):
         yield batch
         covered += batch.share * content_size(file)
         if covered >= _PEEK_SIZE:
@@ -127,3 +153,34 @@ def _converted_start(blob: Blob, file: SourceFile, options: ReadOptions) -> tupl
     # The last record may be whole as JSON and still be only the start of its row.
     end = len(data) if is_all else data.rfind(b"\n", 0, -1) + 1
     return _InMemory(bytes(data[:end])), start.size / blob.size
+
+
+def _first_samples(
+    store: Store, blob: Blob, file: SourceFile, options: ReadOptions
+) -> Iterator[RowBatch]:
+    """The samples that lie within the start of a tar, or else its first sample."""
+    archive = _unpacked_start(blob, file)
+    records: list[bytes] = []
+    # The start ends within a member. Real damage is for the build to report.
+    with suppress(SourceError):
+        for record in tars.sample_records(archive, file.uri):
+            records.append(record)
+    if not records:
+        if has_compression(blob):
+            return peek(store, file, options)
+        archive = blob
+        records = list(islice(tars.sample_records(archive, file.uri), 1))
+    samples = _InMemory(b"".join(records))
+    batches = jsonl.read_blocks(samples, _WHOLE_FILE, options, "carried", is_local=True)
+    return with_media(batches, store, file, options, archive)
+
+
+def _unpacked_start(blob: Blob, file: SourceFile) -> Blob:
+    """The start of a tar, decompressed as far as it goes."""
+    data = bytearray()
+    with suppress(SourceError):
+        for chunk in unpacked(_InMemory(blob.read(0, _TAR_PEEK_SIZE)), file):
+            data += chunk
+            if len(data) > _MOST_DECOMPRESSED:
+                break
+    return _InMemory(bytes(data))
