@@ -4,6 +4,7 @@ import posixpath
 import re
 import unicodedata
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from cuvee.store.sealed import cache_value, cached_value
 
 # A path from the root, a drive, a home folder or an address.
 _ABSOLUTE = re.compile(r"/|~/|[A-Za-z][\w+.-]*:/")
+_LONGEST_PLAINLY_COMPOSED = 256
 
 
 def with_attachments(store: Store, files: list[SourceFile]) -> list[SourceFile]:
@@ -85,5 +87,14 @@ def _attachments(store: str, key: str) -> dict[str, SourceFile]:
 
 
 def _composed(name: str) -> str:
-    """macOS stores an accent apart from its letter, and a table seldom does."""
+    """A name in NFC. macOS stores an accent apart from its letter, and a table seldom does."""
+    if len(name) > _LONGEST_PLAINLY_COMPOSED and not name.isascii():
+        name = _in_canonical_order(name)
     return unicodedata.normalize("NFC", name)
+
+
+def _in_canonical_order(name: str) -> str:
+    """Decompose a name and sort each stack of accents, which NFC would do in quadratic time."""
+    decomposed = "".join(unicodedata.normalize("NFD", character) for character in name)
+    runs = groupby(decomposed, lambda character: unicodedata.combining(character) > 0)
+    return "".join("".join(sorted(run, key=unicodedata.combining)) for _, run in runs)
