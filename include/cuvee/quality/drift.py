@@ -15,6 +15,7 @@ PREFIX = "drift_"
 
 
 def locations_digest(manifest: Manifest) -> str:
+    """Name the places where a release's sources were found, to notice when they move."""
     return digest([source.location for source in manifest.sources])
 
 
@@ -24,23 +25,27 @@ def same_blend(before: Manifest, after: Manifest, last_locations: str) -> bool:
     The same files in another place keep their release, so `before` may name an earlier place.
     """
 
-    def wishes(manifest: Manifest) -> Any:
+    def as_asked(manifest: Manifest) -> Any:
         return manifest.settings, [
             (s.name, s.weight, s.max_samples, s.blending, _as_written(s.recipe))
             for s in manifest.sources
         ]
 
     same_places = locations_digest(after) in (locations_digest(before), last_locations)
-    return same_places and wishes(before) == wishes(after)
+    return same_places and as_asked(before) == as_asked(after)
 
 
 def _as_written(recipe: Recipe) -> Recipe:
-    """A step's model or evaluation set is data too."""
+    """Leave out of a recipe what the blend's author did not choose.
+
+    That is Cuvee's algorithm, and a step's model or evaluation set, which is data too.
+    """
     steps = tuple(msgspec.structs.replace(step, asset="") for step in recipe.curation)
     return msgspec.structs.replace(recipe, algorithm=0, curation=steps)
 
 
 def drift_table(before: Manifest, after: Manifest) -> list[MetricRow]:
+    """Measure how each source changed between two releases of the same blend."""
     return [
         _row(old, new, before.release)
         for old, new in zip(before.sources, after.sources, strict=True)
@@ -48,6 +53,7 @@ def drift_table(before: Manifest, after: Manifest) -> list[MetricRow]:
 
 
 def drift_rules(quality: Quality, accepted: bool) -> list[Rule]:
+    """List the limits on `drift_table`. Once drift is `accepted`, they only warn."""
     severity: Severity = "warning" if accepted else "error"
     since = "since release {previous}"
     shrink = f"past `quality.max_shrink` ({quality.max_shrink:g})"
@@ -72,21 +78,24 @@ def drift_rules(quality: Quality, accepted: bool) -> list[Rule]:
 
 
 def _row(old: SourceEntry, new: SourceEntry, previous: str) -> MetricRow:
-    means = [source.amount / source.documents for source in (old, new)]
-    kept = [source.rows.kept / source.rows.read for source in (old, new)]
-    # A sample overshoots its budget by part of a document, which is no measure of its size.
-    sizes = [min(source.amount, source.budget or source.amount) for source in (old, new)]
+    previous_mean, mean = old.amount / old.documents, new.amount / new.documents
+    previous_kept, kept = old.rows.kept / old.rows.read, new.rows.kept / new.rows.read
     return {
         "source": new.name,
         "previous": previous,
         "unit": "tokens" if new.tokens else "samples",
         "previous_tokens": old.amount,
         "tokens": new.amount,
-        "shrink": 1 - sizes[1] / sizes[0],
-        "previous_kept": kept[0],
-        "kept": kept[1],
-        "kept_fall": kept[0] - kept[1],
-        "previous_mean": means[0],
-        "mean": means[1],
-        "shift": max(means) / min(means) - 1,
+        "shrink": 1 - _size(new) / _size(old),
+        "previous_kept": previous_kept,
+        "kept": kept,
+        "kept_fall": previous_kept - kept,
+        "previous_mean": previous_mean,
+        "mean": mean,
+        "shift": max(previous_mean, mean) / min(previous_mean, mean) - 1,
     }
+
+
+def _size(source: SourceEntry) -> int:
+    """A sample overshoots its budget by part of a document, which is no measure of its size."""
+    return min(source.amount, source.budget or source.amount)

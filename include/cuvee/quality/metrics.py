@@ -29,10 +29,12 @@ _OMISSIONS = (
 
 
 def bad_rows_allowed(read: int, quality: Quality) -> float:
+    """Give how many of a source's rows may be unreadable before the build fails."""
     return max(TOLERATED_BAD_ROWS, quality.max_bad_fraction * read)
 
 
 def tables(manifest: Manifest, quality: Quality) -> dict[str, list[MetricRow]]:
+    """Measure a release: a row for each source, and a row for each shard."""
     return {
         "sources": [_source_row(manifest, source, quality) for source in manifest.sources],
         "shards": [
@@ -51,7 +53,7 @@ def tables(manifest: Manifest, quality: Quality) -> dict[str, list[MetricRow]]:
 
 
 def length_table(manifest: Manifest, counts: list[list[int]]) -> list[MetricRow]:
-    """Training documents from each `length` up to twice it, in tokens, or else in bytes."""
+    """Count the training documents from each `length` up to twice it, in tokens or else bytes."""
     return [
         {"source": source.name, "length": 2**power, "documents": count}
         for source, own in zip(manifest.sources, counts, strict=True)
@@ -105,6 +107,7 @@ def _source_row(manifest: Manifest, source: SourceEntry, quality: Quality) -> Me
 
 
 def _packed_columns(manifest: Manifest, source: SourceEntry) -> MetricRow:
+    """Measure a source's part in the training packs. Empty for a release without packs."""
     for rows in manifest.rows_in("packed", "train"):
         if rows.source == source.name:
             share = manifest.packed_share(rows)

@@ -22,6 +22,8 @@ _NEVER_NULL = (
 
 @dataclass(frozen=True)
 class Rule:
+    """An expectation, with the name and the words under which its result is reported."""
+
     name: str
     expectation: Expectation
     finding: str | None = None
@@ -29,6 +31,7 @@ class Rule:
 
 
 def rules_for(blend: Blend) -> list[Rule]:
+    """List every rule that a blend's release must meet, apart from those on drift."""
     own = [
         Rule(f"quality.expectations[{index}]", expectation)
         for index, expectation in enumerate(blend.quality.expectations)
@@ -44,6 +47,7 @@ def rules_for(blend: Blend) -> list[Rule]:
 
 
 def _completeness(blend: Blend) -> Iterator[Rule]:
+    """Rules that the metrics exist at all."""
     # Expectations pass on an empty table, and "between" passes on nulls.
     count = len(blend.sources)
     yield Rule("every_source", _expect("table_row_count_to_equal", "error", value=count))
@@ -53,6 +57,7 @@ def _completeness(blend: Blend) -> Iterator[Rule]:
 
 
 def _rows(blend: Blend) -> Iterator[Rule]:
+    """Rules that every row is accounted for, and that few were lost or cut."""
     for name, column in (("row_accounting", "rows_accounted"), ("ledgers", "ledger_rows")):
         yield Rule(
             name,
@@ -83,6 +88,7 @@ def _rows(blend: Blend) -> Iterator[Rule]:
 
 
 def _mixture(blend: Blend) -> Iterator[Rule]:
+    """Rules that the sources have the sizes and shares that the blend asked for."""
     quality = blend.quality
     if quality.max_epochs is not None:
         yield Rule(
@@ -108,6 +114,7 @@ def _mixture(blend: Blend) -> Iterator[Rule]:
 
 
 def _splits(blend: Blend) -> Iterator[Rule]:
+    """Rules that every split and join has something in it."""
     # With another output the shards are seldom trained on, and with a holdout never divided.
     if blend.outputs.only_megatron and not blend.holdout.splits:
         yield Rule(
@@ -122,16 +129,19 @@ def _splits(blend: Blend) -> Iterator[Rule]:
         yield Rule("unmatched", between("unmatched", "warning", max_value=0), finding)
     # A joined source follows the splits of the one that it joins.
     own = tuple(source.name for source in blend.sources if not source.join)
-    only = {"sources": own} if len(own) < len(blend.sources) else {}
     for split in blend.holdout.splits:
+        expectation = between(f"{split}_documents", "warning", min_value=1)
+        if len(own) < len(blend.sources):
+            expectation = expectation.model_copy(update={"sources": own})
         yield Rule(
             f"{split}_documents",
-            between(f"{split}_documents", "warning", min_value=1).model_copy(update=only),
+            expectation,
             f"has no document in `{split}`; raise `holdout.{split}`",
         )
 
 
 def _packs(blend: Blend) -> Iterator[Rule]:
+    """Rules that the packs hold nearly all of each source, in its share."""
     if blend.outputs.packed is None:
         return
     yield Rule(
@@ -152,7 +162,7 @@ def _packs(blend: Blend) -> Iterator[Rule]:
 
 
 def _loss_rule(blend: Blend, name: str, column: str, problem: str) -> Rule:
-    """A warning, unless the blend sets a limit."""
+    """Limit a fraction of lost data: with a warning, unless the blend sets its own limit."""
     limit, finding = blend.quality.max_truncated_fraction, f"has {{{column}:.1%}} {problem}"
     if limit is None:
         return Rule(name, between(column, "warning", max_value=_TRUNCATION_WARNING), finding)
@@ -161,6 +171,7 @@ def _loss_rule(blend: Blend, name: str, column: str, problem: str) -> Rule:
 
 
 def between(column: str, severity: Severity, **limits: float) -> Expectation:
+    """Expect a column's values to lie within `min_value`, `max_value` or both."""
     return _expect("column_values_to_be_between", severity, column=column, **limits)
 
 

@@ -13,14 +13,19 @@ from cuvee.spec.manifest import SETTINGS, Manifest, SourceEntry
 
 
 class Change(Struct, frozen=True):
+    """One value in two releases. None stands for a value that a release lacks."""
+
     before: Any
     after: Any
 
     def shown(self, key: str) -> tuple[str, str]:
+        """Format both values for people. `key` says whether they are shares."""
         return _shown(key, self.before), _shown(key, self.after)
 
 
 class SourceDiff(Struct, frozen=True):
+    """What differs in one source, which is matched between the releases by its name."""
+
     name: str
     status: Literal["added", "removed", "changed", "unchanged"]
     changes: dict[str, Change]
@@ -28,6 +33,8 @@ class SourceDiff(Struct, frozen=True):
 
 
 class Diff(Struct, frozen=True):
+    """What differs between two releases: in the blend's own settings, and in each source."""
+
     before: str
     after: str
     settings: dict[str, Change]
@@ -35,8 +42,12 @@ class Diff(Struct, frozen=True):
 
 
 def diff(before: Release, after: Release) -> Diff:
-    old, new = ({s.name: s for s in release.manifest.sources} for release in (before, after))
-    sources = [_source_diff(before, after, old.get(n), new.get(n), n) for n in new | old]
+    """Compare two releases by their manifests and listings, without reading their data."""
+    old = {source.name: source for source in before.manifest.sources}
+    new = {source.name: source for source in after.manifest.sources}
+    sources = [
+        _source_diff(before, after, old.get(name), new.get(name), name) for name in new | old
+    ]
     settings = changes(_settings(before.manifest), _settings(after.manifest))
     if old.keys() == new.keys() and list(old) != list(new):
         settings["source order"] = Change(list(old), list(new))
@@ -44,17 +55,21 @@ def diff(before: Release, after: Release) -> Diff:
 
 
 def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Change]:
+    """Find the keys whose values differ between two flat mappings."""
     pairs = {key: Change(before.get(key), after.get(key)) for key in before | after}
     return {key: pair for key, pair in pairs.items() if pair.before != pair.after}
 
 
 def recipe_settings(source: SourceEntry) -> dict[str, Any]:
+    """Give a source's recipe as a mapping that `changes` can compare."""
     return msgspec.structs.asdict(source.recipe)
 
 
 def _shown(key: str, value: object) -> str:
-    if value is None or isinstance(value, bool):
-        return "none" if value is None else str(value).lower()
+    if value is None:
+        return "none"
+    if isinstance(value, bool):
+        return str(value).lower()
     if key.endswith("_share"):
         return f"{value:.2%}"
     if isinstance(value, dict | list | tuple | Struct):
@@ -65,15 +80,18 @@ def _shown(key: str, value: object) -> str:
 def _source_diff(
     before: Release, after: Release, old: SourceEntry | None, new: SourceEntry | None, name: str
 ) -> SourceDiff:
-    found = changes(_facts(before.manifest, old), _facts(after.manifest, new))
-    files = compare_listings(before.listing(old) if old else [], after.listing(new) if new else [])
+    found = changes(_source_values(before.manifest, old), _source_values(after.manifest, new))
+    old_files = before.listing(old) if old else []
+    new_files = after.listing(new) if new else []
+    files = compare_listings(old_files, new_files)
     if old is None or new is None:
         return SourceDiff(name, "added" if new else "removed", found, files)
     same = not found and (old.listing, old.ledgers) == (new.listing, new.ledgers)
     return SourceDiff(name, "unchanged" if same else "changed", found, files)
 
 
-def _facts(manifest: Manifest, source: SourceEntry | None) -> dict[str, Any]:
+def _source_values(manifest: Manifest, source: SourceEntry | None) -> dict[str, Any]:
+    """Gather what is worth comparing of a source. Empty if the release lacks it."""
     if source is None:
         return {}
     recipe = recipe_settings(source)
@@ -94,6 +112,7 @@ def _facts(manifest: Manifest, source: SourceEntry | None) -> dict[str, Any]:
 
 
 def _settings(manifest: Manifest) -> dict[str, Any]:
+    """Gather a release's own settings, under dotted keys."""
     # A manifest leaves out defaults; "42 to 7" says more than "nothing to 7".
     defaults = Blend.model_construct(name="", tokenizer="", sources=()).model_dump(
         mode="json", include=SETTINGS
@@ -106,6 +125,7 @@ def _settings(manifest: Manifest) -> dict[str, Any]:
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Flatten nested mappings into dotted keys."""
     for key, value in values.items():
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{key}.")

@@ -12,6 +12,8 @@ from cuvee.store.base import readable_json
 
 
 class _Findings(QualityReport, frozen=True):
+    """A failed build's `quality.json`, which also holds its examples of dropped rows."""
+
     rejected: dict[str, list[Rejected]]
 
 
@@ -22,10 +24,10 @@ def save_failure(
     rejected: dict[str, list[Rejected]],
     facts: RunInfo,
 ) -> str:
-    """Returns the key of its `quality.json`."""
+    """Keep the reports of a build that failed its checks, and give its `quality.json`'s key."""
     files = {
         "quality.json": readable_json(_Findings(**asdict(quality), rejected=rejected)),
-        "report.html": page_of(Report(manifest, quality, rejected, facts, [])),
+        "report.html": page_of(Report(manifest, quality, rejected, facts, usages=[])),
         "manifest.json": readable_json(manifest),
         # Last, because it is what readers look for.
         "run.json": readable_json(facts),
@@ -38,33 +40,35 @@ def save_failure(
 
 
 def standing_failure(store: Store, blend: str) -> str | None:
-    """The blend's last build, if it failed its checks. Experiments do not count."""
+    """Give the id of the blend's last build, if it failed its checks. Experiments do not count."""
     release = store.load_if_sound(keys.last_failure(blend), str)
     # Its report may have been collected.
-    return release if release and _facts(store, blend, release) else None
+    return release if release and _run_info(store, blend, release) else None
 
 
 def clear_standing_failure(store: Store, blend: str) -> None:
+    """Record that the blend builds again. The failure's report stays."""
     store.delete(keys.last_failure(blend))
 
 
 def failures(store: Store, blend: str) -> dict[str, RunInfo]:
-    """By the id that each would have had, newest first."""
+    """List a blend's failed builds by the id that each would have had, newest first."""
     ids = filter(RELEASE_ID.fullmatch, store.children(f"{keys.REPORTS}/{blend}"))
-    dated = [(one, facts) for one in ids if (facts := _facts(store, blend, one))]
+    dated = [(one, facts) for one in ids if (facts := _run_info(store, blend, one))]
     return dict(sorted(dated, key=lambda pair: pair[1].built_at, reverse=True))
 
 
 def failure_report(store: Store, blend: str, release: str) -> Report:
+    """Load what the page of a failed build shows."""
+
     def key(name: str) -> str:
         return keys.failure_file(blend, release, name)
 
     findings = store.load(key("quality.json"), _Findings)
     facts = store.load(key("run.json"), RunInfo)
-    return Report(
-        store.load(key("manifest.json"), Manifest), findings, findings.rejected, facts, []
-    )
+    manifest = store.load(key("manifest.json"), Manifest)
+    return Report(manifest, findings, findings.rejected, facts, usages=[])
 
 
-def _facts(store: Store, blend: str, release: str) -> RunInfo | None:
+def _run_info(store: Store, blend: str, release: str) -> RunInfo | None:
     return store.load_if_sound(keys.failure_file(blend, release, "run.json"), RunInfo)

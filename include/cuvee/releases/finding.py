@@ -20,6 +20,8 @@ from cuvee.spec.reasons import RowError
 
 
 class Found(Struct, frozen=True):
+    """The result of a search through releases."""
+
     releases: list[str]
     """Those that hold it as a document. A release that dropped it is only among the matches."""
     matches: list[Trace]
@@ -30,41 +32,53 @@ class Found(Struct, frozen=True):
 
 
 def find_text(releases: list[Release], text: str) -> Found:
-    """By the hash of the row's content, or else by the ids that the text encodes to."""
+    """Find a text: by the hash of a row's content, or else by the ids that it encodes to."""
     hashes = [np.frombuffer(digest, ">u8") for digest in _content_hashes(text)]
     encodings: dict[str, list[list[int]]] = {}
 
-    def matching(group: LedgerGroup) -> Iterator[int]:
+    def matching(group: LedgerGroup) -> list[int]:
         words = ledgers.hash_words(group.rows)
-        rows = {int(row) for one in hashes for row in np.flatnonzero((words == one).all(axis=1))}
-        if not group.source.shards:
-            return iter(sorted(rows))
-        reader, tokenizer = DocumentReader(group.release), group.release.tokenizer.sha256
-        if tokenizer not in encodings:
-            encodings[tokenizer] = [
-                reader.reference.encode(text, framed) for framed in (True, False)
-            ]
-        lengths, sums, closed = (arrow.numbers(group.rows, c) for c in ("tokens", "id_sum", "eod"))
-        eod = group.release.tokenizer.eod_id or 0
-        # The ledger's length and sum leave very few documents to be read and compared.
-        for ids in encodings[tokenizer]:
-            for extra in (0, closed):
-                total = (sum(ids) + eod * np.asarray(extra, np.int64)) % 2**32
-                for row in np.flatnonzero((lengths == len(ids) + extra) & (sums == total)).tolist():
-                    place = None if row in rows else group.place(row)
+        rows: set[int] = set()
+        for one in hashes:
+            rows.update(np.flatnonzero((words == one).all(axis=1)).tolist())
+        if group.source.shards:
+            reader, tokenizer = DocumentReader(group.release), group.release.tokenizer.sha256
+            if tokenizer not in encodings:
+                encode = reader.reference.encode
+                encodings[tokenizer] = [encode(text, framed) for framed in (True, False)]
+            for ids in encodings[tokenizer]:
+                for row in _rows_like(group, ids) - rows:
+                    place = group.place(row)
                     if place and reader.ids(*place)[: len(ids)] == ids:
                         rows.add(row)
-        return iter(sorted(rows))
+        return sorted(rows)
 
-    media = {s.name for one in releases for s in one.manifest.sources if s.recipe.has_media}
-    warnings = [f"the captions of source `{name}` cannot be searched" for name in sorted(media)]
+    media_sources, blind = set(), []
+    for release in releases:
+        for source in release.manifest.sources:
+            if source.recipe.has_media:
+                media_sources.add(source.name)
+                blind.append(release.reference)
+    warnings = [
+        f"the captions of source `{name}` cannot be searched" for name in sorted(media_sources)
+    ]
     found = _search(releases, lambda _, source: not source.recipe.has_media, matching, warnings)
-    blind = [r.reference for r in releases if any(s.recipe.has_media for s in r.manifest.sources)]
     return _with_unsure(found, blind)
 
 
+def _rows_like(group: LedgerGroup, ids: list[int]) -> set[int]:
+    """Find the few rows with the length and sum of these ids, with or without an appended EOS."""
+    lengths = arrow.numbers(group.rows, "tokens")
+    sums = arrow.numbers(group.rows, "id_sum")
+    has_eod = arrow.numbers(group.rows, "eod").astype(bool)
+    eod_id = group.release.tokenizer.eod_id or 0
+    as_given = (lengths == len(ids)) & (sums == sum(ids) % 2**32)
+    with_eod = has_eod & (lengths == len(ids) + 1) & (sums == (sum(ids) + eod_id) % 2**32)
+    return set(np.flatnonzero(as_given | with_eod).tolist())
+
+
 def find_row(releases: list[Release], file: str, column: str, value: int) -> Found:
-    """A row by its file, and by its `line` or `offset` there."""
+    """Find a row by its file and a `column` of the ledger, which is `line` or `offset`."""
     warnings: list[str] = []
     blind: list[str] = []
     seen_file = False
@@ -99,6 +113,7 @@ def find_row(releases: list[Release], file: str, column: str, value: int) -> Fou
 
 
 def _with_unsure(found: Found, blind: list[str]) -> Found:
+    """Name the releases that were not wholly searched, unless they are known to hold it."""
     return replace(found, unsure=[one for one in dict.fromkeys(blind) if one not in found.releases])
 
 
@@ -108,22 +123,33 @@ def _search(
     matching: Callable[[LedgerGroup], Iterable[int]],
     warnings: list[str],
 ) -> Found:
+    """Trace the rows that `matching` picks, in every ledger of the sources worth reading."""
     matches: list[Trace] = []
     # Releases share most of their ledgers, and nearly all of those hold no match.
     barren: set[str] = set()
     for release in releases:
-        for source in (s for s in release.manifest.sources if worth_reading(release, s)):
-            for ledger in (one for one in source.ledgers if one.path not in barren):
+        for source in release.manifest.sources:
+            if not worth_reading(release, source):
+                continue
+            for ledger in source.ledgers:
+                if ledger.path in barren:
+                    continue
                 before = (len(matches), len(warnings))
                 for group in groups(release, source, ledger):
                     matches += [group.trace(row) for row in matching(group)]
                 if before == (len(matches), len(warnings)):
                     barren.add(ledger.path)
     holders = dict.fromkeys(match.release for match in matches if not match.dropped)
-    return Found(list(holders), matches, len(releases), list(dict.fromkeys(warnings)))
+    return Found(
+        releases=list(holders),
+        matches=matches,
+        searched=len(releases),
+        warnings=list(dict.fromkeys(warnings)),
+    )
 
 
 def _content_hashes(text: str) -> Iterator[bytes]:
+    """Give the hashes that a ledger may have for a text, or for a conversation as JSON."""
     # A file or a pipe often adds a last newline.
     for variant in {text, text.removesuffix("\n")}:
         yield xxh3_128_digest(variant.encode())

@@ -1,4 +1,4 @@
-"""How many of a source's rows each stage let through."""
+"""How many of a source's rows were left after reading, each curation step, encoding and dedup."""
 
 from msgspec import Struct
 
@@ -16,6 +16,8 @@ _WHILE_ENCODING = {
 
 
 class FunnelRow(Struct, frozen=True):
+    """What one level of the funnel dropped and changed, by reason."""
+
     name: str
     dropped: dict[str, int]
     changed: dict[str, int]
@@ -23,31 +25,43 @@ class FunnelRow(Struct, frozen=True):
 
 
 def funnel(manifest: Manifest, source: SourceEntry) -> list[FunnelRow]:
-    """A step that is listed twice counts where it first comes."""
-    steps = dict.fromkeys(step.name for step in source.recipe.curation)
-    stages, left = [], source.rows.read
-    recipe = source.recipe
-    wanted = {
-        "jsonl": recipe.records,
-        "metadata": recipe.samples and recipe.samples.metadata,
-        "dedup": "dedup" in manifest.settings,
-    }
-    last = filter(wanted.get, wanted)
-    for name in ("read", *steps, *["encode"] * bool(source.tokens), *last):
-        dropped, changed = (
-            {
-                why.partition(".")[2] or why: n
-                for why, n in counts.items()
-                if _stage_of(why, source) == name
-            }
-            for counts in (source.rows.dropped, source.rows.changed)
-        )
+    """Attribute a source's dropped and changed rows to the levels that they passed, in order."""
+    rows, left = [], source.rows.read
+    for level in _levels(manifest, source):
+        dropped = _counts_at(level, source.rows.dropped, source)
+        changed = _counts_at(level, source.rows.changed, source)
         left -= sum(dropped.values())
-        stages.append(FunnelRow(name, dropped, changed, left))
-    return stages
+        rows.append(FunnelRow(level, dropped, changed, left))
+    return rows
 
 
-def _stage_of(reason: str, source: SourceEntry) -> str:
+def _levels(manifest: Manifest, source: SourceEntry) -> list[str]:
+    recipe = source.recipe
+    # A step that is listed twice counts where it first comes.
+    levels = ["read", *dict.fromkeys(step.name for step in recipe.curation)]
+    if source.tokens:
+        levels.append("encode")
+    if recipe.records:
+        levels.append("jsonl")
+    if recipe.samples and recipe.samples.metadata:
+        levels.append("metadata")
+    if "dedup" in manifest.settings:
+        levels.append("dedup")
+    return levels
+
+
+def _counts_at(level: str, counts: dict[str, int], source: SourceEntry) -> dict[str, int]:
+    """Pick out one level's reasons, and take its name off the front of them."""
+    return {
+        reason.partition(".")[2] or reason: count
+        for reason, count in counts.items()
+        if _level_of(reason, source) == level
+    }
+
+
+def _level_of(reason: str, source: SourceEntry) -> str:
     if "." in reason:
         return reason.partition(".")[0]
-    return "encode" if source.tokens and reason in _WHILE_ENCODING else "read"
+    if source.tokens and reason in _WHILE_ENCODING:
+        return "encode"
+    return "read"

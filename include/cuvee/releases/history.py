@@ -10,6 +10,8 @@ from cuvee.store import Store, keys
 
 
 class Entry(Struct, frozen=True):
+    """One release, as a line of the store's history."""
+
     blend: str
     release: str
     built_at: str
@@ -24,6 +26,7 @@ class Entry(Struct, frozen=True):
 
     @property
     def states(self) -> list[str]:
+        """The words that mark it in a list."""
         flags = {
             "latest": self.latest,
             "experiment": self.experiment,
@@ -33,7 +36,7 @@ class Entry(Struct, frozen=True):
 
 
 def releases_of(store: Store, blend: str | None) -> list[Release]:
-    """Of one blend, or of all, newest first within each."""
+    """Open the releases of one blend, or of all, newest first within each."""
     if blend is not None:
         require_blend(store, blend)
     blends = store.children(keys.BLENDS) if blend is None else [blend]
@@ -43,6 +46,7 @@ def releases_of(store: Store, blend: str | None) -> list[Release]:
 
 
 def history(store: Store, blend: str | None = None) -> list[Entry]:
+    """Describe the releases of one blend, or of all, newest first within each."""
     releases = releases_of(store, blend)
     pointers = {name: read_latest(store, name)[0] for name in {r.manifest.blend for r in releases}}
     entries = []

@@ -13,13 +13,17 @@ _BLEND = re.compile(rb"\bsources[\"']?\s*:")
 
 
 def copy_to_output_dir(release: Release, output_dir: str, config: bytes) -> None:
+    """Overwrite the folder's `data_blend.txt` and `config.yaml` with this release's."""
     target = open_store(output_dir)
     target.put("data_blend.txt", data_args.data_blend(release.manifest, release.store.uri).encode())
     target.put("config.yaml", config)
 
 
 def require_replaceable(output_dir: str) -> None:
-    """`config.yaml` is a common name in a training folder, and must not cost anyone their own."""
+    """Refuse a folder whose `config.yaml` is not a blend.
+
+    That is a common name in a training folder, and a build must not cost anyone their own.
+    """
     target = open_store(output_dir)
     with suppress(MissingKeyError):
         # Without zeros, which UTF-16 puts between the letters.

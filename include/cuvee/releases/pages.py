@@ -17,6 +17,7 @@ from cuvee.core.units import format_count, format_size
 
 @cache
 def content_policy() -> str:
+    """Give the Content-Security-Policy that allows a page its own script and styles alone."""
     script = files(__package__).joinpath("templates/page.js").read_bytes()
     allowed = base64.b64encode(hashlib.sha256(script).digest()).decode()
     return (
@@ -26,10 +27,12 @@ def content_policy() -> str:
 
 
 def render(template: str, *more_packages: str, **values: Any) -> str:
+    """Render a template of this package, or of one of `more_packages`."""
     return _environment(*more_packages).get_template(template).render(values)
 
 
 def hub_url(location: dict[str, Any], commit: str | None, file: str = "") -> str | None:
+    """Link to a source or one of its files on the Hub. None for a source that is elsewhere."""
     if "hf_dataset" not in location:
         return None
     path = f"{location['hf_dataset']}/{'blob' if file else 'tree'}/{commit}/{file}"

@@ -12,6 +12,8 @@ from cuvee.store.base import readable_json
 
 
 class Latest(Struct, frozen=True):
+    """The pointer to a blend's current release."""
+
     release: str
     moved_at: str = ""
     moved_by: str = ""
@@ -25,7 +27,7 @@ class Latest(Struct, frozen=True):
 
 
 def read_latest(store: Store, blend: str) -> tuple[Latest | None, str | None]:
-    """The pointer, and the version that `move_latest` needs."""
+    """Read a blend's pointer, and the version that `move_latest` needs. None without one."""
     with suppress(MissingKeyError):
         data, version = store.read_versioned(keys.latest(blend))
         try:
@@ -37,8 +39,10 @@ def read_latest(store: Store, blend: str) -> tuple[Latest | None, str | None]:
 
 
 def move_latest(store: Store, blend: str, pointer: Latest, version: str | None) -> bool:
+    """Replace the pointer if it is still at `version`, and say whether it was."""
     return store.swap(keys.latest(blend), readable_json(pointer), version)
 
 
 def now() -> str:
+    """Give the time in UTC, in a form that sorts as text."""
     return datetime.now(UTC).isoformat(timespec="microseconds")

@@ -16,10 +16,10 @@ _ATTEMPTS = 10
 
 
 def promote(release: Release, by: str) -> str | None:
-    """Returns the release that was the latest before."""
+    """Make a release its blend's latest, and give the id of the one that was."""
     store, blend, target = release.store, release.manifest.blend, release.manifest.release
     with holding(store, [release.unit]):
-        # A collection may have removed it while the claim waited.
+        # A collection may have removed it while the lease waited.
         files = open_release(store, release.reference).shared_files()
         found = read_ahead(store.stat, files)
         if missing := [key for key, stat in zip(files, found, strict=True) if not stat]:
@@ -30,18 +30,28 @@ def promote(release: Release, by: str) -> str | None:
             if latest and latest.release == target:
                 _update_output_dir(release, latest.output_dir)
                 return target
-            barred = list(latest.rolled_back_from) if latest else []
-            undoes_rollback = target in barred
-            if undoes_rollback:
-                barred.remove(target)
-            # Going forward again says nothing against the older release that was the fallback.
-            if latest and not (undoes_rollback and _is_older(latest.release, release)):
-                barred.append(latest.release)
-            pointer = Latest(target, now(), by, barred, latest.output_dir if latest else None)
+            pointer = _next_pointer(release, latest, by)
             if move_latest(store, blend, pointer, version):
                 _update_output_dir(release, pointer.output_dir)
                 return latest.release if latest else None
     raise TransientError(f"the latest release of `{blend}` keeps moving", "try again")
+
+
+def _next_pointer(release: Release, latest: Latest | None, by: str) -> Latest:
+    """Point at `release`, and bar builds from going back to the one that it leaves."""
+    target = release.manifest.release
+    if latest is None:
+        return Latest(target, moved_at=now(), moved_by=by)
+    barred = list(latest.rolled_back_from)
+    undoes_rollback = target in barred
+    if undoes_rollback:
+        barred.remove(target)
+    # Going forward again says nothing against the older release that was the fallback.
+    if not (undoes_rollback and _is_older(latest.release, release)):
+        barred.append(latest.release)
+    return Latest(
+        target, moved_at=now(), moved_by=by, rolled_back_from=barred, output_dir=latest.output_dir
+    )
 
 
 def _is_older(other: str, release: Release) -> bool:
@@ -50,6 +60,7 @@ def _is_older(other: str, release: Release) -> bool:
 
 
 def _update_output_dir(release: Release, output_dir: str | None) -> None:
+    """Point a blend's `output_dir` at the release too, if this machine can see it."""
     if output_dir is None:
         return
     if open_store(output_dir).stat("data_blend.txt"):

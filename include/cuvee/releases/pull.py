@@ -20,7 +20,7 @@ from cuvee.outputs.megatron.data_args import argument_files, require_nameable
 from cuvee.outputs.published import OWN_FILES, Release
 from cuvee.releases.pointer import Latest, move_latest, now, read_latest
 from cuvee.releases.report import report_html
-from cuvee.spec.manifest import Ledger
+from cuvee.spec.manifest import Ledger, Manifest
 from cuvee.store import Store, keys
 from cuvee.store.local import LocalStore
 
@@ -30,6 +30,8 @@ _DAMAGED = "run `cuvee verify` on the store; building the blend again restores w
 
 
 class Pulled(Struct, frozen=True):
+    """Where a pull left a release, and how much it had to copy."""
+
     release: str
     folder: str
     data_blend: str
@@ -38,6 +40,8 @@ class Pulled(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class _Copier:
+    """Copies large files by ranges, and resumes where an earlier pull stopped."""
+
     source: Store
     target: LocalStore
     advance: ProgressCallback
@@ -51,6 +55,7 @@ class _Copier:
             if path.exists() and self._hashed(path).hexdigest() == sha256:
                 return 0
             path.parent.mkdir(parents=True, exist_ok=True)
+            # Twice, because what an earlier pull left in the draft may be damaged.
             for _ in range(2):
                 with draft.open("ab") as file:
                     hasher = self._hashed(draft)
@@ -89,18 +94,18 @@ def pull(
     advance: ProgressCallback = no_progress,
     unless: Callable[[], object] = lambda: False,
 ) -> Pulled:
-    """`unless` is asked once any other pull to that folder has ended."""
+    """Copy a release into a local folder, checking every hash, and make it the latest there.
+
+    `unless` is asked once any other pull to that folder has ended. If it is true, nothing is
+    copied.
+    """
     source, manifest, target = release.store, release.manifest, LocalStore(folder)
     require_utf8(folder, StoreError)
     if manifest.tokenizer:
         require_nameable(folder)
     if os.path.realpath(folder) == os.path.realpath(source.root):
         raise StoreError(f"{folder} is the store itself", "pull to another folder")
-    tokenizer = manifest.tokenizer
-    hashes = {keys.tokenizer(tokenizer.sha256): tokenizer.sha256} if tokenizer else {}
-    for shard in (shard for entry in manifest.sources for shard in entry.shards):
-        hashes |= {f"{shard.prefix}.bin": shard.bin_sha256, f"{shard.prefix}.idx": shard.idx_sha256}
-    hashes |= {file.path: file.sha256 for file in manifest.files}
+    hashes = _file_hashes(manifest)
     copier = _Copier(source, target, advance)
     with _alone_in(target):
         if unless():
@@ -108,24 +113,45 @@ def pull(
         copied = sum(read_ahead(lambda item: copier.ensure(*item), hashes.items(), threads))
         ledgers = {ledger.path: ledger for entry in manifest.sources for ledger in entry.ledgers}
         copied += sum(read_ahead(partial(_copy_ledger, source, target), ledgers.values(), threads))
-        for entry in manifest.sources:
-            target.save(keys.listing(entry.listing), release.listing(entry))
-        local = argument_files(manifest, target.uri)
-        for name in OWN_FILES:
-            target.put(release.key(name), source.read(release.key(name)))
-        # One left by an earlier release would send a trainer to other data.
-        target.delete("per_split.json")
-        for name, data in local.items():
-            target.put(release.key(name), data)
-            target.put(name, data)
-        target.put(release.key("report.html"), report_html(Release(target, manifest)))
-        target.put(release.key("manifest.json"), source.read(release.key("manifest.json")))
+        _copy_small_files(release, target)
         _, version = read_latest(target, manifest.blend)
         move_latest(target, manifest.blend, Latest(manifest.release, now(), "cuvee pull"), version)
     return Pulled(release.reference, folder, target.uri("data_blend.txt"), copied)
 
 
+def _file_hashes(manifest: Manifest) -> dict[str, str]:
+    """Give the SHA-256 of the tokenizer, each shard and each file of an output, by key."""
+    hashes = {}
+    if tokenizer := manifest.tokenizer:
+        hashes[keys.tokenizer(tokenizer.sha256)] = tokenizer.sha256
+    for source in manifest.sources:
+        for shard in source.shards:
+            hashes[f"{shard.prefix}.bin"] = shard.bin_sha256
+            hashes[f"{shard.prefix}.idx"] = shard.idx_sha256
+    for file in manifest.files:
+        hashes[file.path] = file.sha256
+    return hashes
+
+
+def _copy_small_files(release: Release, target: Store) -> None:
+    """Copy the listings and the release's own files, and write anew those that hold paths."""
+    source, manifest = release.store, release.manifest
+    for entry in manifest.sources:
+        target.save(keys.listing(entry.listing), release.listing(entry))
+    for name in OWN_FILES:
+        target.put(release.key(name), source.read(release.key(name)))
+    # One left by an earlier release would send a trainer to other data.
+    target.delete("per_split.json")
+    for name, data in argument_files(manifest, target.uri).items():
+        target.put(release.key(name), data)
+        target.put(name, data)
+    target.put(release.key("report.html"), report_html(Release(target, manifest)))
+    # Last, because a release exists once its manifest does.
+    target.put(release.key("manifest.json"), source.read(release.key("manifest.json")))
+
+
 def _copy_ledger(source: Store, target: Store, ledger: Ledger) -> int:
+    """Copy a ledger, which is checked by its content, and return how many bytes that took."""
     if target.stat(ledger.path) and not ledger_problem(target, ledger):
         return 0
     with target.writer(ledger.path) as write:
@@ -138,7 +164,7 @@ def _copy_ledger(source: Store, target: Store, ledger: Ledger) -> int:
 
 @contextmanager
 def _alone_in(target: LocalStore) -> Iterator[None]:
-    """Several ranks may pull to one disk at once; the later ones wait, then find it done."""
+    """Lock the folder, since several ranks may pull at once. The later ones find it done."""
     with target.translate_errors(""):
         os.makedirs(target.root, exist_ok=True)
         with open(target.uri(".pull-lock"), "w") as lock:

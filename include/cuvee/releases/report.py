@@ -15,6 +15,8 @@ from cuvee.spec.manifest import Manifest, SourceEntry
 
 @dataclass(frozen=True)
 class Report:
+    """All that the page of a release, or of a failed build, shows."""
+
     manifest: Manifest
     quality: QualityReport
     rejected: dict[str, list[Rejected]]
@@ -29,14 +31,21 @@ class Report:
         return [summary for output in outputs if (summary := output.summary(self.manifest))]
 
     def funnel(self, source: SourceEntry) -> list[FunnelRow]:
+        """Show how many of a source's rows each level let through."""
         return funnel(self.manifest, source)
 
     def histogram(self, source: SourceEntry) -> list[tuple[int, int]]:
-        """Documents for each doubling of length, on an axis that like sources share."""
-        alike = [s.name for s in self.manifest.sources if bool(s.tokens) == bool(source.tokens)]
-        used = [length for name in alike for length in self._lengths.get(name, ())]
-        powers = range(min(used).bit_length() - 1, max(used).bit_length()) if used else ()
-        return [(2**power, self._lengths.get(source.name, {}).get(2**power, 0)) for power in powers]
+        """Count the documents for each doubling of length, on an axis that like sources share."""
+        # Lengths are in tokens, or in bytes for a source without tokens.
+        used: list[int] = []
+        for other in self.manifest.sources:
+            if bool(other.tokens) == bool(source.tokens):
+                used += self._lengths.get(other.name, {})
+        if not used:
+            return []
+        own = self._lengths.get(source.name, {})
+        powers = range(min(used).bit_length() - 1, max(used).bit_length())
+        return [(2**power, own.get(2**power, 0)) for power in powers]
 
     @cached_property
     def _lengths(self) -> dict[str, dict[int, int]]:
@@ -47,13 +56,21 @@ class Report:
 
 
 def report_of(release: Release) -> Report:
-    parts = (release.quality(), release.rejected(), release.facts())
-    return Report(release.manifest, *parts, usages(release))
+    """Load what a published release's page shows."""
+    return Report(
+        manifest=release.manifest,
+        quality=release.quality(),
+        rejected=release.rejected(),
+        facts=release.facts(),
+        usages=usages(release),
+    )
 
 
 def page_of(report: Report) -> bytes:
+    """Render a report as a page that needs no other file."""
     return render("report.html", report=report).encode()
 
 
 def report_html(release: Release) -> bytes:
+    """Render a published release's `report.html`."""
     return page_of(report_of(release))

@@ -15,6 +15,8 @@ _TEXT_PARTS = ("txt", "json")
 
 @dataclass(frozen=True)
 class EnergonSample:
+    """One sample, and the tar or JSONL file that holds it."""
+
     path: str
     number: int
     """Within that file."""
@@ -23,6 +25,7 @@ class EnergonSample:
 
 
 def read_sample(release: Release, source: SourceEntry, split: str, number: int) -> EnergonSample:
+    """Read the sample with this number, counted from 0 within a source's split."""
     store = release.store
     for file in release.manifest.files_of("energon", split, source.name):
         if number >= file.documents:
@@ -44,10 +47,11 @@ def read_sample(release: Release, source: SourceEntry, split: str, number: int) 
 
 
 def described_sample(parts: dict[str, bytes]) -> str:
-    """Its texts, and a line for its medium."""
-    return "\n".join(
-        data.decode(errors="replace")
-        if name in _TEXT_PARTS
-        else f"[{name}, {format_size(len(data))}]"
-        for name, data in parts.items()
-    )
+    """Show a sample as text: its texts in full, and the kind and size of its medium."""
+    lines = []
+    for name, data in parts.items():
+        if name in _TEXT_PARTS:
+            lines.append(data.decode(errors="replace"))
+        else:
+            lines.append(f"[{name}, {format_size(len(data))}]")
+    return "\n".join(lines)

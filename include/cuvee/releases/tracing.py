@@ -20,6 +20,8 @@ from cuvee.spec.manifest import SPLITS, Ledger, Shard, SourceEntry
 
 
 class Trace(Struct, frozen=True):
+    """One row: where it came from, what became of it, and where it lies in the release."""
+
     release: str
     source: str
     split: str | None
@@ -44,7 +46,7 @@ class Trace(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class LedgerGroup:
-    """A stretch of a source's ledger, with what is needed to place its rows in the shards."""
+    """A row group of a source's ledger, with what is needed to place its rows in the shards."""
 
     release: Release
     source: SourceEntry
@@ -59,24 +61,32 @@ class LedgerGroup:
         return self.read(None)
 
     def place(self, row: int) -> tuple[Shard, int] | None:
-        shards = self.source.shards_of(SPLITS[self.splits[row]]) if self.splits[row] >= 0 else []
-        shard = next((one for one in shards if one.prefix in self.ledger.shards), None)
-        return (shard, self._number(row)) if shard else None
+        """Find a row's shard and its document there. None if it was dropped or has no tokens."""
+        if self.splits[row] < 0:
+            return None
+        for shard in self.source.shards_of(SPLITS[self.splits[row]]):
+            if shard.prefix in self.ledger.shards:
+                return shard, self._number(row)
+        return None
 
     def _number(self, row: int) -> int:
+        """Count the documents of a row's split that come before it in the ledger."""
         within = int(np.count_nonzero(self.splits[:row] == self.splits[row]))
         return self.documents_before[SPLITS[self.splits[row]]] + within
 
     def trace(self, row: int, reader: DocumentReader | None = None) -> Trace:
+        """Describe a row. With a `reader`, also fetch its text."""
         (values,) = self.rows.slice(row, 1).to_pylist()
-        split, (shard, number) = values["split"], self.place(row) or (None, None)
-        document = text = key = None
+        split = values["split"]
+        shard, number = self.place(row) or (None, None)
+        document = text = key = duplicate_of = None
         path = shard.prefix if shard else None
         if split:
-            earlier = self.source.documents_by_ledger(split)[
-                : self.source.ledgers.index(self.ledger)
-            ]
+            ledgers_before = self.source.ledgers.index(self.ledger)
+            earlier = self.source.documents_by_ledger(split)[:ledgers_before]
             document = sum(earlier) + self._number(row)
+        if values.get("match_file"):
+            duplicate_of = {name: values[f"match_{name}"] for name in ("source", "file", "offset")}
         if reader and shard and number is not None:
             text = reader.text(reader.ids(shard, number), values["eod"], values["conversation"])
         elif reader and document is not None:
@@ -100,14 +110,12 @@ class LedgerGroup:
             changed=values["changed"].split(",") if values["changed"] else [],
             text=text,
             key=key,
-            duplicate_of={name: values[f"match_{name}"] for name in ("source", "file", "offset")}
-            if values.get("match_file")
-            else None,
+            duplicate_of=duplicate_of,
         )
 
 
 def groups(release: Release, source: SourceEntry, ledger: Ledger) -> Iterator[LedgerGroup]:
-    """Only one small column of a group is read, until its rows are asked for."""
+    """Walk a ledger's row groups, reading only their splits until more is asked for."""
     file, before = ledgers.PublishedLedger(release.store, ledger.path), dict.fromkeys(SPLITS, 0)
     for group in file.groups:
         splits = ledgers.published_splits(file.read(group, ["split"]))
@@ -119,7 +127,7 @@ def groups(release: Release, source: SourceEntry, ledger: Ledger) -> Iterator[Le
 def trace(
     release: Release, source: SourceEntry, shards: list[Shard], position: int, in_tokens: bool
 ) -> Trace:
-    """The document at a position in `shards`, taken end to end, in documents or in tokens."""
+    """Trace the document at a position in `shards`, taken end to end, in documents or tokens."""
     sizes = [shard.tokens if in_tokens else shard.documents for shard in shards]
     index, position = _within(source, sizes, position, in_tokens)
     ledger = next(ledger for ledger in source.ledgers if shards[index].prefix in ledger.shards)
@@ -130,14 +138,15 @@ def trace(
 def find_document(
     release: Release, source: SourceEntry, split: str, number: int
 ) -> tuple[LedgerGroup, int]:
-    """The group that holds a split's document, and its row there."""
-    index, number = _within(source, source.documents_by_ledger(split), number, False)
-    return _row_at(groups(release, source, source.ledgers[index]), split, number, False)
+    """Find the group that holds a split's document, and its row there."""
+    index, number = _within(source, source.documents_by_ledger(split), number, in_tokens=False)
+    return _row_at(groups(release, source, source.ledgers[index]), split, number, in_tokens=False)
 
 
 def _within(
     source: SourceEntry, sizes: list[int], position: int, in_tokens: bool
 ) -> tuple[int, int]:
+    """Find which of several runs of these sizes holds a position, and the position within it."""
     if not 0 <= position < sum(sizes):
         unit = "token" if in_tokens else "document"
         message = f"source `{source.name}` has no {unit} {position:,} there"
@@ -149,9 +158,10 @@ def _within(
 def _row_at(
     found: Iterator[LedgerGroup], split: str, position: int, in_tokens: bool
 ) -> tuple[LedgerGroup, int]:
+    """Find the ledger row at a position among one split's documents or tokens."""
     for group in found:
-        steps = arrow.numbers(group.read(["tokens"]), "tokens") if in_tokens else 1
-        ends = np.where(group.splits == SPLITS.index(split), steps, 0).cumsum(dtype=np.int64)
+        sizes = arrow.numbers(group.read(["tokens"]), "tokens") if in_tokens else 1
+        ends = np.where(group.splits == SPLITS.index(split), sizes, 0).cumsum(dtype=np.int64)
         if position < ends[-1]:
             return group, int(np.searchsorted(ends, position, "right"))
         position -= int(ends[-1])

@@ -25,6 +25,8 @@ from cuvee.tokens.snapshot import has_snapshot
 
 
 class Verdict(Struct, frozen=True):
+    """What verification found. Warnings do not make it fail."""
+
     subject: str
     ok: bool
     shards: int
@@ -71,15 +73,29 @@ def verify_release(
 
 
 def verify_prefix(prefix: str) -> Verdict:
-    """Without a manifest there is no hash to compare, so this checks the structure alone."""
+    """Check the structure of any Megatron pair. Without a manifest there is no hash to compare."""
     folder, name = posixpath.split(prefix)
+    problems: list[str] = []
+    documents = tokens = 0
     try:
         scan = scan_pair(open_store(folder), name)
         if scan.lowest_id < 0:
             raise BadIndexError(f"the .bin file holds the negative id {scan.lowest_id}")
-    except (BadIndexError, MissingKeyError) as error:
-        return Verdict(prefix, False, 1, 0, 0, [getattr(error, "message", str(error))], [])
-    return Verdict(prefix, True, 1, scan.header.documents, scan.tokens, [], [])
+    except BadIndexError as error:
+        problems = [str(error)]
+    except MissingKeyError as error:
+        problems = [error.message]
+    else:
+        documents, tokens = scan.header.documents, scan.tokens
+    return Verdict(
+        subject=prefix,
+        ok=not problems,
+        shards=1,
+        documents=documents,
+        tokens=tokens,
+        problems=problems,
+        warnings=[],
+    )
 
 
 def _warnings(release: Release) -> Iterator[str]:
@@ -101,6 +117,7 @@ def _warnings(release: Release) -> Iterator[str]:
 
 
 def _small_files(release: Release) -> Iterator[str]:
+    """Say what is wrong with the tokenizer, the listings, the counts and the release's files."""
     store, manifest = release.store, release.manifest
     if manifest.tokenizer and not has_snapshot(store, manifest.tokenizer.sha256):
         yield f"{keys.tokenizer(manifest.tokenizer.sha256)} is missing or does not match its hash"
@@ -136,9 +153,10 @@ def _small_files(release: Release) -> Iterator[str]:
 
 
 def _check_arguments(release: Release) -> None:
-    """They must list the manifest's shards and weights, wherever the store was at the time."""
+    """Require Megatron's files to list the manifest's shards, wherever the store then was."""
     words = release.store.read(release.key("data_blend.txt")).decode(errors="replace").split()
-    root = "".join(words[1:2]).rpartition(f"{keys.SHARDS}/")[0]
+    first_prefix = words[1] if len(words) > 1 else ""
+    root = first_prefix.rpartition(f"{keys.SHARDS}/")[0]
     for name, expected in argument_files(release.manifest, lambda key: root + key).items():
         if release.store.read(release.key(name)) != expected:
             raise StoreError(f"{release.key(name)} does not agree with the manifest", "")

@@ -1,5 +1,6 @@
 """The blend file's model. `docs/blends.md` describes every key."""
 
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
@@ -45,6 +46,8 @@ class Columns(Section):
 
 
 class Source(MediaKeys, Place):
+    """One dataset of a blend: where it is, how its rows are read, and how much is taken."""
+
     content_field: Text = "text"
     columns: Columns = Columns()
     text_documents: TextUnit = "line"
@@ -70,6 +73,8 @@ class Source(MediaKeys, Place):
 
 
 class Holdout(Section):
+    """The shares of every source that are set aside for validation and test."""
+
     valid: Share = 0
     test: Share = 0
 
@@ -81,6 +86,7 @@ class Holdout(Section):
 
     @property
     def splits(self) -> tuple[str, ...]:
+        """The names of the splits that have a share."""
         return tuple(split for split in ("valid", "test") if getattr(self, split))
 
 
@@ -95,6 +101,8 @@ class Expectation(Section):
 
 
 class Quality(Section):
+    """The limits that a release must keep to be published."""
+
     max_bad_fraction: Share = 0.01
     max_truncated_fraction: Share | None = None
     max_epochs: Positive | None = None
@@ -106,6 +114,8 @@ class Quality(Section):
 
 
 class Blend(Section):
+    """A blend file, validated: the sources, and all that is done to them."""
+
     name: Name
     tokenizer: Text | None = None
     tokenizer_revision: Text | None = None
@@ -127,7 +137,9 @@ class Blend(Section):
     def _expectations_name_sources(self) -> Self:
         names = [source.name for source in self.sources]
         for expectation in self.quality.expectations:
-            for name in set(expectation.sources) - set(names):
+            unknown = [name for name in expectation.sources if name not in names]
+            if unknown:
+                name = unknown[0]
                 hint = suggest(name, names, "sources")
                 raise ValueError(f"has an expectation for the unknown source `{name}`; {hint}")
         return self
@@ -160,8 +172,9 @@ class Blend(Section):
             "token_count": any(step.token_count for step in steps),
         }
         for source in self.sources:
-            needs |= dict.fromkeys(source.model_dump(include=_TOKEN_KEYS, exclude_defaults=True), 1)
-        for key in filter(needs.get, needs):
+            for name in source.model_dump(include=_TOKEN_KEYS, exclude_defaults=True):
+                needs[name] = True
+        if key := _first_set(needs):
             raise ValueError(f"has `{key}`, which needs a `tokenizer`")
         return self
 
@@ -172,12 +185,12 @@ class Blend(Section):
         clashes = {
             "target_tokens": self.target_tokens,
             "dedup: near": self.dedup and self.dedup.method == "near",
-            **{
-                f"outputs.{name}": getattr(self.outputs, name)
-                for name in ("jsonl", "packed", "masks")
-            },
+            "outputs.jsonl": self.outputs.jsonl,
+            "outputs.packed": self.outputs.packed,
+            "outputs.masks": self.outputs.masks,
         }
-        for key in filter(clashes.get, clashes) if any(s.sample_type for s in self.sources) else ():
+        has_samples = any(source.sample_type for source in self.sources)
+        if has_samples and (key := _first_set(clashes)):
             raise ValueError(f"has `{key}`, which cannot cover a source with a `sample_type`")
         if any(s.repetitions for s in self.sources) and any(s.weight != 1 for s in self.sources):
             raise ValueError("has both `weight` and `repetitions`; Energon blends by one of them")
@@ -189,6 +202,7 @@ class Blend(Section):
         return self
 
     def steps_of(self, source: Source) -> tuple[Step, ...]:
+        """Give a source's curation steps. Its own list replaces the blend's."""
         return self.curation if source.curation is None else source.curation
 
     @property
@@ -201,6 +215,7 @@ class Blend(Section):
 
     @property
     def shares(self) -> list[Fraction]:
+        """Each source's exact share of the weights. A joined source has none of its own."""
         weights = [Fraction(0 if s.join else str(s.weight)) for s in self.sources]
         total = sum(weights)
         return [weight / total for weight in weights]
@@ -215,7 +230,13 @@ class Blend(Section):
         return [max(budget, 1) for budget in budgets]
 
 
+def _first_set(settings: Mapping[str, object]) -> str | None:
+    """Name the first of these settings that a blend uses."""
+    return next((key for key, value in settings.items() if value), None)
+
+
 def _named(sources: tuple[Source, ...]) -> tuple[Source, ...]:
+    """Give each unnamed source a name of its own, after its location."""
     taken = [source.name for source in sources if source.name]
     if repeated := next((name for name in taken if taken.count(name) > 1), None):
         raise ValueError(f"has two sources named `{repeated}`")

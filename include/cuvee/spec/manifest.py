@@ -16,15 +16,18 @@ FORMAT = 1
 SPLITS = ("train", "valid", "test")
 # What NeMo calls the files of each split.
 SPLIT_STEMS = {"train": "training", "valid": "validation", "test": "test"}
+# The blend's own keys that enter a release id.
 SETTINGS = {"target_tokens", "seed", "holdout", "quality", "outputs", "dedup", "order"}
 
 
 def token_dtype(vocab_size: int) -> str:
-    """The numpy type of a shard's ids, by Megatron's rule. Added tokens count too."""
+    """Choose the numpy type of a shard's ids, by Megatron's rule. Added tokens count too."""
     return "<u2" if vocab_size < 65_500 else "<i4"
 
 
 class Shard(Struct, frozen=True):
+    """A Megatron `.bin/.idx` pair, which holds one split of a run of a source's documents."""
+
     prefix: str
     split: str
     dtype: str
@@ -51,6 +54,8 @@ class Ledger(Struct, frozen=True):
 
 
 class Rows(Struct, frozen=True):
+    """What became of a source's rows. The dropped and the changed are counted by reason."""
+
     read: int
     kept: int
     dropped: dict[str, int]
@@ -58,9 +63,11 @@ class Rows(Struct, frozen=True):
 
     @property
     def unreadable(self) -> int:
+        """How many were dropped as faulty, and not by choice."""
         return sum(count for reason, count in self.dropped.items() if reason in UNREADABLE)
 
     def remarks(self) -> list[str]:
+        """Put the dropped rows and the changed rows into a phrase each."""
         groups = {"dropped": self.dropped, "changed": self.changed}
         return [
             f"{verb} " + ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
@@ -70,6 +77,8 @@ class Rows(Struct, frozen=True):
 
 
 class SourceEntry(Struct, frozen=True):
+    """One source in a release: what was read, how, and where its documents lie."""
+
     name: str
     weight: int | float
     tokens: int
@@ -93,6 +102,7 @@ class SourceEntry(Struct, frozen=True):
         return self.tokens or self.documents
 
     def documents_by_ledger(self, split: str) -> list[int]:
+        """Count a split's documents in each of its ledgers."""
         counts = {shard.prefix: shard.documents for shard in self.shards_of(split)}
         return [
             ledger.documents.get(split, 0) + sum(counts.get(prefix, 0) for prefix in ledger.shards)
@@ -103,10 +113,13 @@ class SourceEntry(Struct, frozen=True):
         return [shard for shard in self.shards if shard.split == split]
 
     def documents_in(self, split: str) -> int:
+        """Count its documents in a split, with or without shards."""
         return sum(self.documents_by_ledger(split))
 
 
 class TokenizerEntry(Struct, frozen=True):
+    """The tokenizer of a release. `sha256` names its snapshot in the store."""
+
     name: str
     revision: str | None
     sha256: str
@@ -115,6 +128,8 @@ class TokenizerEntry(Struct, frozen=True):
 
 
 class OutputFile(Struct, frozen=True, omit_defaults=True):
+    """One file of an output, other than a shard or a ledger."""
+
     output: str
     split: str
     """Empty for a file that serves all splits."""
@@ -157,6 +172,8 @@ class OutputRows(Struct, frozen=True, omit_defaults=True):
 
 
 class Manifest(Struct, frozen=True, dict=True):
+    """A release's `manifest.json`. A release exists once this does, and it never changes."""
+
     format: int
     blend: str
     release: str
@@ -182,6 +199,7 @@ class Manifest(Struct, frozen=True, dict=True):
     def files_of(
         self, output: str, split: str | None = None, source: str | None = None, suffix: str = ""
     ) -> list[OutputFile]:
+        """Pick out an output's files. A `split` or `source` of None matches all."""
         return [
             file
             for file in self.files
@@ -198,27 +216,36 @@ class Manifest(Struct, frozen=True, dict=True):
         return files[0].path if files else None
 
     def rows_in(self, output: str, split: str) -> list[OutputRows]:
+        """Give what became of each source's documents in one split of an output."""
         return [rows for rows in self.output_rows if (rows.output, rows.split) == (output, split)]
 
     @property
     def training_packs(self) -> tuple[int, float]:
         """How many there are, and the share of their room that the documents' own tokens fill."""
         packed = self.outputs.packed
-        files = self.files_of("packed", "train", suffix=packed.format[0]) if packed else []
-        count, tokens = sum(file.packs for file in files), sum(file.tokens for file in files)
-        return count, tokens / count / packed.length if packed and count else 0
+        if packed is None:
+            return 0, 0
+        files = self.files_of("packed", "train", suffix=packed.format[0])
+        count = sum(file.packs for file in files)
+        if not count:
+            return 0, 0
+        return count, sum(file.tokens for file in files) / count / packed.length
 
     @property
     def training_padding(self) -> float:
         """The share of the training packs' room that `pad_to_multiple` takes."""
-        packed, (count, _) = self.outputs.packed, self.training_packs
+        packed = self.outputs.packed
+        count, _ = self.training_packs
         if not (packed and count):
             return 0
         padding = sum(rows.padding for rows in self.rows_in("packed", "train"))
         return padding / count / packed.length
 
     def packed_share(self, rows: OutputRows) -> float:
-        """Packs carry no weights, so this is the share that a trainer will see."""
+        """Give a source's share of a split's packed tokens.
+
+        Packs carry no weights, so this is the share that a trainer will see.
+        """
         return rows.tokens / max(sum(one.tokens for one in self.rows_in("packed", rows.split)), 1)
 
     @property
@@ -233,11 +260,17 @@ class Manifest(Struct, frozen=True, dict=True):
 
     @cached_property
     def mixture(self) -> Mixture:
+        """The sources' weights and sizes, from which their shares and epochs follow."""
         joined = {rows.source: rows.documents for rows in self.rows_in("join", "train")}
         sources = {}
         for one in self.sources:
-            sizes = (one.tokens or None, joined.get(one.name, one.documents))
-            sources[one.name] = SourceAmounts(one.weight, one.budget, *sizes, one.blending)
+            sources[one.name] = SourceAmounts(
+                weight=one.weight,
+                budget=one.budget,
+                tokens=one.tokens or None,
+                samples=joined.get(one.name, one.documents),
+                blending=one.blending,
+            )
         return Mixture(sources)
 
     @property
@@ -246,4 +279,5 @@ class Manifest(Struct, frozen=True, dict=True):
         return [one for one in self.sources if not self.mixture.sources[one.name].is_joined]
 
     def portion(self, source: SourceEntry) -> SourceShare:
+        """Give a source's requested and achieved share, and its epochs."""
         return self.mixture.portions[source.name]

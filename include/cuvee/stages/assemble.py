@@ -1,4 +1,4 @@
-"""assemble: copy the selected tokens into shards. Nothing is tokenized here."""
+"""assemble: copy the selected rows into shards and outputs. Nothing is tokenized here."""
 
 from functools import partial
 
@@ -13,10 +13,12 @@ from cuvee.store.runs import Run
 
 
 def assemble(task_ref: TaskRef) -> list[Job]:
+    """Make a job for each shard plan and each export of a batch."""
     return shard_jobs(task_ref, _assemble) + export_jobs(task_ref, write_export)
 
 
 def _assemble(run: Run, shard_plan: ShardPlan, advance: ProgressCallback) -> None:
+    """Write a shard plan's ledger and shards, unless the store already holds them unharmed."""
     check = partial(shard_problems, run, shard_plan.key)
     write = partial(write_shards, run, shard_plan, advance)
     write_unless_valid(run, metadata_key(shard_plan.key), ShardMetadata, check, write)

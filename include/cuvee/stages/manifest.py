@@ -22,33 +22,46 @@ _LIBRARIES = ("transformers", "tokenizers", "fastokens", "pyarrow", "great-expec
 
 
 def describe(run: Run, selection: Selection) -> Manifest:
-    blend = run.blend
+    """Compose a run's manifest from the metadata that `assemble` left."""
     # Defaults are left out, so that adding a key to the blend format changes no existing id.
-    settings: dict[str, Any] = blend.model_dump(
-        mode="json", include=SETTINGS, exclude_defaults=True
-    )
+    settings = run.blend.model_dump(mode="json", include=SETTINGS, exclude_defaults=True)
     sources = [_entry(run, index, chosen) for index, chosen in enumerate(selection.sources)]
-    identities = [
-        (
+    files, output_rows = _outputs(run, selection)
+    return Manifest(
+        format=FORMAT,
+        blend=run.blend.name,
+        release=_release_id(run.blend.name, settings, sources, selection),
+        settings=settings,
+        tokenizer=run.resolved.tokenizer,
+        sources=sources,
+        files=files,
+        output_rows=output_rows,
+    )
+
+
+def _release_id(
+    blend: str, settings: dict[str, Any], sources: list[SourceEntry], selection: Selection
+) -> str:
+    """Name a release for its inputs. Any change to this formula renames every release."""
+    identities = []
+    for entry, chosen in zip(sources, selection.sources, strict=True):
+        identity: list[object] = [
             entry.name,
             entry.weight,
             entry.max_samples,
             entry.listing,
             entry.recipe.identity,
             chosen.shard_plans,
-            *filter(None, [entry.blending]),
-        )
-        for entry, chosen in zip(sources, selection.sources, strict=True)
-    ]
-    folders = dict.fromkeys(keys.unit(metadata) for metadata, _ in selection.exports)
-    release = digest(FORMAT, blend.name, settings, identities, *folders)[:12]
-    tokenizer = run.resolved.tokenizer
-    return Manifest(
-        FORMAT, blend.name, release, settings, tokenizer, sources, *_outputs(run, selection)
-    )
+        ]
+        if entry.blending:
+            identity.append(entry.blending)
+        identities.append(identity)
+    output_folders = dict.fromkeys(keys.unit(key) for key, _ in selection.exports)
+    return digest(FORMAT, blend, settings, identities, *output_folders)[:12]
 
 
 def run_info(run: Run, selection: Selection) -> RunInfo:
+    """Record who built the release, when and with what, for its `run.json`."""
     resolved = run.resolved
     return RunInfo(
         built_at=now(),
@@ -62,34 +75,36 @@ def run_info(run: Run, selection: Selection) -> RunInfo:
 
 
 def rejected_rows(run: Run, selection: Selection) -> dict[str, list[Rejected]]:
+    """Give each source's examples of dropped rows, for `rejected.json`."""
     pairs = zip(run.blend.sources, selection.sources, strict=True)
     return {source.name: chosen.rejected for source, chosen in pairs}
 
 
 def _outputs(run: Run, selection: Selection) -> tuple[list[OutputFile], list[OutputRows]]:
+    """List the outputs' files, and add up what became of each source's documents in them."""
     names = [source.name for source in run.blend.sources]
-    metadata_files = read_ahead(
-        lambda made: run.store.load(made[0], ExportMetadata), selection.exports
-    )
-    files, totals = [], dict[tuple[str, int, str], OutputRows]()
+    exports = read_ahead(lambda made: run.store.load(made[0], ExportMetadata), selection.exports)
+    files: list[OutputFile] = []
+    totals: dict[tuple[str, int, str], OutputRows] = {}
     counted_folders: dict[str, str] = {}
-    for (metadata_at, source), metadata in zip(selection.exports, metadata_files, strict=True):
-        files += [
-            replace(f, source="" if source is None else names[source]) for f in metadata.files
-        ]
+    for (metadata_at, own_source), metadata in zip(selection.exports, exports, strict=True):
+        name = "" if own_source is None else names[own_source]
+        files += [replace(file, source=name) for file in metadata.files]
+        folder = keys.unit(metadata_at)
         for source, rows in metadata.rows:
-            # Each format of an output has a folder, and all hold the same rows.
-            folder = keys.unit(metadata_at)
+            # Each format of an output has a folder, and all hold the same rows: count the first.
             if counted_folders.setdefault(rows.output, folder) != folder:
                 continue
             key = (rows.output, source, rows.split)
-            totals[key] = (
-                totals[key] + rows if key in totals else replace(rows, source=names[source])
-            )
+            if key in totals:
+                totals[key] += rows
+            else:
+                totals[key] = replace(rows, source=names[source])
     return files, [totals[key] for key in sorted(totals)]
 
 
 def _entry(run: Run, index: int, chosen: Selected) -> SourceEntry:
+    """Describe the source with this index for the manifest."""
     source, pin = run.blend.sources[index], run.resolved.lock.sources[index]
     metadata_files = list(
         read_ahead(lambda key: run.store.load(metadata_key(key), ShardMetadata), chosen.shard_plans)

@@ -1,4 +1,4 @@
-"""validate: read the shards back (mapped), then hold the whole release to its expectations."""
+"""validate: read the written files back, then hold the whole release to its expectations."""
 
 from functools import partial
 
@@ -6,6 +6,7 @@ from cuvee.core.errors import QualityError
 from cuvee.core.jobs import Job, ProgressCallback, no_progress
 from cuvee.core.threads import read_ahead
 from cuvee.outputs.checks import manifest_problems
+from cuvee.outputs.export import Export
 from cuvee.outputs.lookup import outputs_of_blend
 from cuvee.outputs.megatron.checks import check_written
 from cuvee.outputs.published import Release, find_release
@@ -15,7 +16,7 @@ from cuvee.quality.suite import run_rules
 from cuvee.releases.catalog import latest_release
 from cuvee.releases.failures import save_failure
 from cuvee.releases.pointer import read_latest
-from cuvee.selection.shard_plans import ShardMetadata, metadata_key, shard_jobs
+from cuvee.selection.shard_plans import ShardMetadata, ShardPlan, metadata_key, shard_jobs
 from cuvee.spec.findings import Check, QualityReport
 from cuvee.spec.manifest import Manifest
 from cuvee.spec.reasons import UNREADABLE
@@ -31,47 +32,55 @@ _FINDINGS_SHOWN = 8
 
 
 def validate_structure(task_ref: TaskRef) -> list[Job]:
-    """Spreads the reading over workers. `validate` collects the verdicts."""
-    return [
-        *shard_jobs(task_ref, lambda run, one, advance: shard_problems(run, one.key, advance)),
-        *export_jobs(
-            task_ref, lambda run, one, advance: export_problems(run, one.metadata_key, advance)
-        ),
-    ]
+    """Make a job that reads back each shard plan and export of a batch.
+
+    This only spreads the reading over workers: files that pass are marked, and `validate` reports
+    the rest.
+    """
+
+    def check_shards(run: Run, shard_plan: ShardPlan, advance: ProgressCallback) -> None:
+        shard_problems(run, shard_plan.key, advance)
+
+    def check_export(run: Run, export: Export, advance: ProgressCallback) -> None:
+        export_problems(run, export.metadata_key, advance)
+
+    return shard_jobs(task_ref, check_shards) + export_jobs(task_ref, check_export)
 
 
 def shard_problems(run: Run, shard_plan: str, advance: ProgressCallback = no_progress) -> list[str]:
+    """Say what is wrong with the ledger and shards of the shard plan with this key."""
+
     def check(metadata: ShardMetadata) -> list[str]:
-        written = (metadata.ledger, metadata.shards, run.resolved.tokenizer)
-        return check_written(run.store, *written, advance, metadata.write_checksums)
+        return check_written(
+            run.store,
+            metadata.ledger,
+            metadata.shards,
+            run.resolved.tokenizer,
+            advance,
+            metadata.write_checksums,
+        )
 
     return problems_of(run.store, metadata_key(shard_plan), ShardMetadata, check)
 
 
 def validate(task_ref: TaskRef) -> TaskRef:
+    """Hold a release to every check, and leave its manifest and report for `publish`.
+
+    Raises `QualityError` if it fails, once the reports are saved in the store.
+    """
     run = open_run(task_ref)
     selection = run.load("selection", Selection)
     manifest = describe(run, selection)
-    shard_plans = dict.fromkeys(key for source in selection.sources for key in source.shard_plans)
-    found = read_ahead(partial(shard_problems, run), shard_plans, threads=4)
-    exported = read_ahead(partial(export_problems, run), dict(selection.exports), threads=4)
-    problems = [problem for problems in (*found, *exported) for problem in problems]
-    problems += manifest_problems(manifest)
-    structure = Check("structure", "error", not problems, problems)
+    structure = _structure_check(run, selection, manifest)
 
     lease(run.store, run.id, [Release(run.store, manifest).unit])
     published = find_release(run.store, manifest.blend, manifest.release)
-    if published and not problems:
+    if published and structure.passed:
         _require_same_files(run, selection, published.manifest, manifest)
         # The same id means the same metrics and the same rules.
         report = published.quality()
     else:
-        tables = metrics.tables(manifest, run.blend.quality)
-        checks = [structure, *run_rules(rules_for(run.blend), tables)]
-        for output in outputs_of_blend(run.blend).values():
-            checks += output.quality_checks(manifest)
-        lengths = metrics.length_table(manifest, [source.lengths for source in selection.sources])
-        report = QualityReport(checks, tables | {"lengths": lengths})
+        report = _quality_report(run, selection, manifest, structure)
     report = _with_drift(run, manifest, report)
     if report.findings("error"):
         raise _refusal(run, manifest, selection, report)
@@ -80,8 +89,35 @@ def validate(task_ref: TaskRef) -> TaskRef:
     return run.task_ref
 
 
+def _structure_check(run: Run, selection: Selection, manifest: Manifest) -> Check:
+    """Collect what is wrong with any written file, or with how they add up."""
+    shard_plans = dict.fromkeys(key for source in selection.sources for key in source.shard_plans)
+    problems = []
+    for found in read_ahead(partial(shard_problems, run), shard_plans, threads=4):
+        problems += found
+    for found in read_ahead(partial(export_problems, run), dict(selection.exports), threads=4):
+        problems += found
+    problems += manifest_problems(manifest)
+    return Check(name="structure", severity="error", passed=not problems, findings=problems)
+
+
+def _quality_report(
+    run: Run, selection: Selection, manifest: Manifest, structure: Check
+) -> QualityReport:
+    """Measure the release, and run the blend's rules and its outputs' checks."""
+    tables = metrics.tables(manifest, run.blend.quality)
+    checks = [structure, *run_rules(rules_for(run.blend), tables)]
+    for output in outputs_of_blend(run.blend).values():
+        checks += output.quality_checks(manifest)
+    lengths = metrics.length_table(manifest, [source.lengths for source in selection.sources])
+    return QualityReport(checks, tables | {"lengths": lengths})
+
+
 def _with_drift(run: Run, manifest: Manifest, report: QualityReport) -> QualityReport:
-    """Drift depends on what is the latest now, so a stored report's verdict on it is dropped."""
+    """Add the checks against the latest release, if this one is a refresh that would replace it.
+
+    Drift depends on what is the latest now, so a stored report's verdict on it is dropped.
+    """
     checks = [check for check in report.checks if not check.name.startswith(drift.PREFIX)]
     tables = {name: rows for name, rows in report.metrics.items() if name != "drift"}
     latest, _ = read_latest(run.store, manifest.blend)
@@ -97,20 +133,22 @@ def _with_drift(run: Run, manifest: Manifest, report: QualityReport) -> QualityR
 def _require_same_files(
     run: Run, selection: Selection, published: Manifest, built: Manifest
 ) -> None:
+    """Refuse to give a published release's id to files with other hashes."""
     differing = [
         f"source `{after.name}`"
         for before, after in zip(published.sources, built.sources, strict=True)
         if (before.shards, before.ledgers) != (after.shards, after.ledgers)
     ]
     if differing or published.files != built.files:
-        # Or they would go on vouching for these bytes, and no build could put the right ones back.
+        # Or the metadata would go on vouching for these bytes, and no build could replace them.
         metadata_files = [
             metadata_key(key) for source in selection.sources for key in source.shard_plans
         ]
         for key in (*metadata_files, *dict(selection.exports)):
             run.store.delete(key)
+        subject = differing[0] if differing else "an output"
         raise QualityError(
-            f"{next(iter(differing), 'an output')} was rebuilt with other bytes than "
+            f"{subject} was rebuilt with other bytes than "
             f"release {published.release} recorded for the same inputs",
             "build with the library versions in that release's run.json, or into another store",
         )
@@ -119,6 +157,7 @@ def _require_same_files(
 def _refusal(
     run: Run, manifest: Manifest, selection: Selection, report: QualityReport
 ) -> QualityError:
+    """Save the reports of a build that failed its checks, and compose its error."""
     rejected = rejected_rows(run, selection)
     key = save_failure(run.store, manifest, report, rejected, run_info(run, selection))
     findings = report.findings("error")

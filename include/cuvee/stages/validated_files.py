@@ -20,24 +20,31 @@ log = logging.getLogger(__name__)
 def problems_of(
     store: Store, key: str, kind: type[R], check: Callable[[R], list[str]]
 ) -> list[str]:
-    """What is wrong with the files that the receipt at `key` vouches for."""
+    """Say what is wrong with the files that the metadata at `key` lists.
+
+    Once they pass `check`, the metadata records their stamps, and they are not read again until a
+    stamp changes.
+    """
     metadata = store.load_if_sound(key, kind)
     if metadata is None:
         return [f"{key} is missing or damaged"]
     stamps = [stat.stamp if (stat := store.stat(path)) else "" for path in metadata.paths]
-    state = digest(replace(metadata, validated_fingerprint=""), stamps)
-    if state == metadata.validated_fingerprint:
+    fingerprint = digest(replace(metadata, validated_fingerprint=""), stamps)
+    if fingerprint == metadata.validated_fingerprint:
         return []
     problems = check(metadata)
     if not problems:
-        store.save(key, replace(metadata, validated_fingerprint=state))
+        store.save(key, replace(metadata, validated_fingerprint=fingerprint))
     return problems
 
 
 def write_unless_valid(
     run: Run, key: str, kind: type[R], check: Callable[[], list[str]], write: Callable[[], R]
 ) -> None:
-    """Write the files of the receipt at `key`, unless they are there and can be trusted."""
+    """Write the files and then their metadata at `key`, unless they are there and sound.
+
+    Files from before a version of fastokens was distrusted are written again.
+    """
     distrusted = require_same_trust(run)
     metadata = run.store.load_if_sound(key, kind)
     if metadata and set(metadata.distrusted).issuperset(distrusted):

@@ -34,7 +34,7 @@ _LOOKUPS = """
     CREATE INDEX idx_sample_parts_seq
         ON sample_parts (tar_file_id, sample_index, content_byte_offset);
 """
-# Where a database notes the version of the library that wrote it.
+# Where a database records the version of the library that wrote it.
 _VERSION_AT, _VERSION = 96, (3_000_000).to_bytes(4, "big")
 
 
@@ -43,7 +43,10 @@ class SampleIndex:
 
     def __init__(self, path: Path, samples: Iterable[tuple[str, str, MemberSizes]]) -> None:
         """Takes each sample's shard, key and parts, in the order of each shard."""
-        self.path, self.counts, self.parts = path, Counter[str](), Counter[str]()
+        self.path = path
+        # The samples in each shard, and the samples that have each part.
+        self.counts = Counter[str]()
+        self.parts = Counter[str]()
         self._numbers: dict[str, int] = {}
         self._ends: Counter[str] = Counter()
         database, remaining = sqlite3.connect(path), iter(samples)
@@ -63,14 +66,16 @@ class SampleIndex:
     ) -> None:
         samples, members = [], []
         for shard, key, parts in some:
-            place = (self._numbers.setdefault(shard, len(self._numbers)), self.counts[shard])
+            tar = self._numbers.setdefault(shard, len(self._numbers))
+            number = self.counts[shard]
             start = end = self._ends[shard]
             for part, size in parts:
-                members.append((*place, part, end + BLOCK, size))
+                members.append((tar, number, part, end + BLOCK, size))
+                self.parts[part] += 1
                 end += BLOCK + padded(size)
-            samples.append((place[0], key, place[1], start, end - start))
-            self.counts[shard], self._ends[shard] = place[1] + 1, end
-        self.parts.update(member[2] for member in members)
+            samples.append((tar, key, number, start, end - start))
+            self.counts[shard] += 1
+            self._ends[shard] = end
         before = database.total_changes
         try:
             database.executemany("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", samples)
@@ -81,6 +86,7 @@ class SampleIndex:
         database.executemany("INSERT INTO sample_parts VALUES (?, ?, ?, ?, ?)", members)
 
     def shards_of(self, part: str) -> list[str]:
+        """List the tars of a split, which `part` names as Energon does."""
         return [name for name in self.counts if part in (EVERY_SPLIT, name.partition("-")[0])]
 
 
@@ -94,13 +100,14 @@ def database_digest(path: Path) -> str:
 
 
 def dataset_uuid(folder: str) -> str:
+    """Give a dataset's id, which follows from its content where Energon's own is random."""
     return str(uuid.UUID(folder))
 
 
 def meta_files(
     index: SampleIndex, recipe: Samples, folder: str, is_joined: bool
 ) -> dict[str, bytes]:
-    """All of `.nv-meta` but the database."""
+    """Compose every file of `.nv-meta` but the database, by name."""
     shape = SHAPES[recipe.sample_type]
     # The commonest first, because Energon pays for each alternative that a sample lacks.
     suffixes = [name for name, _ in index.parts.most_common() if name not in ("txt", "json")]
@@ -117,7 +124,9 @@ def meta_files(
         "sample_type": {"__module__": shape.module, "__class__": recipe.sample_type},
         "field_map": {field: places[field] for field in fields},
     }
-    parts = [*SPLIT_PARTS.values(), *[EVERY_SPLIT] * is_joined]
+    parts = list(SPLIT_PARTS.values())
+    if is_joined:
+        parts.append(EVERY_SPLIT)
     splits = {"split_parts": {part: index.shards_of(part) for part in parts}, "exclude": []}
     return {
         ".info.json": readable_json({"shard_counts": dict(index.counts)}),
@@ -131,12 +140,14 @@ def meta_files(
 
 
 def metadataset(splits: dict[str, Any]) -> str:
+    """Compose a metadataset's YAML from what each of its splits holds."""
     return as_yaml(
         {"__module__": "megatron.energon", "__class__": "MetadatasetV2", "splits": splits}
     )
 
 
 def join_entry(media: str, texts: str, nonmatch: str) -> dict[str, Any]:
+    """Describe the join of two datasets, given their paths, for a metadataset."""
     return {
         "join": [{"path": media}, {"path": texts, "split_part": EVERY_SPLIT, "nonmatch": nonmatch}],
         "joiner": {"__module__": OWN_SAMPLES, "__function__": "with_text"},
@@ -144,9 +155,12 @@ def join_entry(media: str, texts: str, nonmatch: str) -> dict[str, Any]:
 
 
 def join_index_name(media_folder: str, text_folder: str, nonmatch: str) -> str:
-    """Energon's name for it, which leaves out the split: so each split has its own metadataset."""
-    sides = ((media_folder, "error"), (text_folder, nonmatch))
-    text = "".join(f"\0uuid={dataset_uuid(f)}\0excludes=\0nonmatch={how}\0" for f, how in sides)
+    """Name a join's index as Energon would, so that it finds this one and builds none.
+
+    The name leaves out the split, so each split has its own metadataset.
+    """
+    datasets = ((media_folder, "error"), (text_folder, nonmatch))
+    text = "".join(f"\0uuid={dataset_uuid(f)}\0excludes=\0nonmatch={how}\0" for f, how in datasets)
     return f"join_index_{hashlib.sha256(text.encode()).hexdigest()}.bin"
 
 
@@ -154,7 +168,7 @@ JOIN_HEADER = b"JIDX0001" + struct.pack("<q", 2)
 
 
 def join_rows(media: SampleIndex, texts: SampleIndex, part: str) -> Iterator[tuple[str, bytes]]:
-    """Each key in a split of `media`, and its row of the join index: empty if unmatched."""
+    """Give each key in a split of `media`, and its row of the join index: empty if unmatched."""
     database = sqlite3.connect(media.path)
     query = (
         "SELECT sample_key, a.byte_offset, a.byte_size, b.tar_file_id, b.byte_offset, b.byte_size "
@@ -166,10 +180,12 @@ def join_rows(media: SampleIndex, texts: SampleIndex, part: str) -> Iterator[tup
         numbers = {shard: number for number, shard in enumerate(media.counts)}
         for within, shard in enumerate(media.shards_of(part)):
             for key, *places in database.execute(query, [numbers[shard]]):
-                yield key, b"" if places[2] is None else struct.pack("<6q", within, *places)
+                is_matched = places[-1] is not None
+                yield key, struct.pack("<6q", within, *places) if is_matched else b""
     finally:
         database.close()
 
 
 def as_yaml(value: object) -> str:
+    """Write YAML with keys in the given order, and no folded lines."""
     return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=1000)

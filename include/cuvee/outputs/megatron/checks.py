@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import product
 from typing import Any
 
@@ -25,7 +25,7 @@ _DOCUMENT_COLUMNS = ("tokens", "id_sum", "eod")
 
 
 def write_checksum(shard: Shard, bin_blake3: str) -> str:
-    """Ties a shard's record to the bytes that its SHA-256 was taken over.
+    """Tie a shard's record to the bytes that its SHA-256 was taken over.
 
     Checking those bytes by BLAKE3 spares a build the second SHA-256, which can cost a fifth of it.
     """
@@ -40,34 +40,41 @@ def check_written(
     advance: ProgressCallback = no_progress,
     write_checksums: Collection[str] = (),
 ) -> list[str]:
-    """Check a ledger and its shards against their records, and against each other."""
+    """Check a ledger and its shards against their records, and against each other.
+
+    Given the shards' `write_checksums`, it hashes the `.bin` files with the faster BLAKE3.
+    """
     problems: list[str] = []
     try:
         documents = _ledger_documents(store, ledger)
     except StoreError as error:
         documents = None
         problems.append(error.message)
+    new_hasher = blake3 if write_checksums else hashlib.sha256
     for shard in shards:
         assert tokenizer
+        found = []
         try:
-            scan = scan_pair(
-                store, shard.prefix, advance, blake3 if write_checksums else hashlib.sha256
-            )
-            same = (
+            scan = scan_pair(store, shard.prefix, advance, new_hasher)
+            is_same = (
                 scan.bin_hash == shard.bin_sha256
                 or write_checksum(shard, scan.bin_hash) in write_checksums
             )
-            found = [] if same else ["the .bin file does not match its hash"]
+            if not is_same:
+                found.append("the .bin file does not match its hash")
             found += _against_record(scan, shard, tokenizer.vocab_size)
             if documents is not None:
                 found += _against_ledger(scan, documents[shard.split], tokenizer.eod_id)
-        except (BadIndexError, MissingKeyError) as error:
-            found = [getattr(error, "message", str(error))]
+        except BadIndexError as error:
+            found = [str(error)]
+        except MissingKeyError as error:
+            found = [error.message]
         problems += [f"{shard.prefix}: {problem}" for problem in found]
     return problems
 
 
 def ledger_problem(store: Store, ledger: Ledger) -> str | None:
+    """Say why a ledger does not match its record, or None if it does."""
     try:
         _ledger_documents(store, ledger)
     except StoreError as error:
@@ -75,35 +82,37 @@ def ledger_problem(store: Store, ledger: Ledger) -> str | None:
     return None
 
 
-def _against_record(scan: Scan, shard: Shard, vocab_size: int) -> list[str]:
+def _against_record(scan: Scan, shard: Shard, vocab_size: int) -> Iterator[str]:
+    """Compare what a scan found with what the manifest says of the shard."""
     header = scan.header
-    checks = {
-        "the .idx file does not match its hash": scan.idx_sha256 == shard.idx_sha256,
-        f"its dtype is {header.dtype.name}, not {shard.dtype}": header.dtype.name == shard.dtype,
-        f"it has {scan.tokens:,} tokens, not {shard.tokens:,}": scan.tokens == shard.tokens,
-        f"it does not have {shard.documents:,} documents of one sequence each": (
-            header.documents == header.sequences == shard.documents
-        ),
-        "it has an empty document": scan.lengths.all(),
-        f"its ids, {scan.lowest_id} to {scan.highest_id}, leave the vocabulary of {vocab_size}": (
-            scan.lowest_id >= 0 and scan.highest_id < vocab_size
-        ),
-    }
-    return [problem for problem, holds in checks.items() if not holds]
+    if scan.idx_sha256 != shard.idx_sha256:
+        yield "the .idx file does not match its hash"
+    if header.dtype.name != shard.dtype:
+        yield f"its dtype is {header.dtype.name}, not {shard.dtype}"
+    if scan.tokens != shard.tokens:
+        yield f"it has {scan.tokens:,} tokens, not {shard.tokens:,}"
+    if not header.documents == header.sequences == shard.documents:
+        yield f"it does not have {shard.documents:,} documents of one sequence each"
+    if not scan.lengths.all():
+        yield "it has an empty document"
+    lowest, highest = scan.lowest_id, scan.highest_id
+    if lowest < 0 or highest >= vocab_size:
+        yield f"its ids, {lowest} to {highest}, leave the vocabulary of {vocab_size}"
 
 
-def _against_ledger(scan: Scan, documents: _Columns, eod_id: int | None) -> list[str]:
+def _against_ledger(scan: Scan, documents: _Columns, eod_id: int | None) -> Iterator[str]:
+    """Compare each document's length, last id and sum of ids with its row in the ledger."""
     if not np.array_equal(scan.lengths, documents["tokens"]):
-        return ["its document lengths differ from the ledger's"]
-    faults = {
-        "lack their end-of-document token": scan.last_ids[documents["eod"]] != eod_id,
-        "do not hold the ids that the ledger recorded": scan.id_sums != documents["id_sum"],
-    }
-    return [f"{found.sum():,} documents {fault}" for fault, found in faults.items() if found.any()]
+        yield "its document lengths differ from the ledger's"
+        return
+    if unclosed := np.count_nonzero(scan.last_ids[documents["eod"]] != eod_id):
+        yield f"{unclosed:,} documents lack their end-of-document token"
+    if differing := np.count_nonzero(scan.id_sums != documents["id_sum"]):
+        yield f"{differing:,} documents do not hold the ids that the ledger recorded"
 
 
 def _ledger_documents(store: Store, ledger: Ledger) -> dict[str, _Columns]:
-    """For each split, what the ledger says of its documents."""
+    """Read what a ledger says of each split's documents, and check its digest on the way."""
     hasher, count = ledgers.LedgerDigest(), 0
     columns: defaultdict[tuple[str, str], list[NDArray[Any]]] = defaultdict(list)
     for rows in ledgers.read_published(store, ledger.path):

@@ -11,17 +11,19 @@ from cuvee.store.base import readable_json
 # With fewer documents, a 1% split of a shard can round to none, and Megatron then hangs.
 FEWEST_DOCUMENTS = 101
 
+# Turns a key of the store into the path or URI by which a trainer finds it.
 Locate = Callable[[str], str]
 
 
 def require_nameable(folder: str) -> None:
+    """Refuse a folder whose shards could not be listed in `data_blend.txt`."""
     if re.search(r"\s", folder):
         message = f"`{folder}` has a space in its path, which Megatron cannot read"
         raise StoreError(message, "choose another place")
 
 
 def weighted_prefixes(manifest: Manifest, split: str, locate: Locate) -> list[tuple[str, str]]:
-    """Each source's weight, divided among its shards by their tokens."""
+    """List a split's shards with their weights: each source's, divided by their tokens."""
     pairs = []
     for source in manifest.sources:
         shards = source.shards_of(split)
@@ -32,21 +34,29 @@ def weighted_prefixes(manifest: Manifest, split: str, locate: Locate) -> list[tu
 
 
 def data_blend(manifest: Manifest, locate: Locate) -> str:
+    """Compose `data_blend.txt`: a weight and a prefix for each training shard."""
     pairs = weighted_prefixes(manifest, "train", locate)
     return "".join(f"{weight} {prefix}\n" for weight, prefix in pairs)
 
 
 def has_holdout(manifest: Manifest) -> bool:
+    """Whether the blend set rows aside, in which case Megatron must not split the shards."""
     return any(manifest.settings.get("holdout", {}).values())
 
 
 def per_split(manifest: Manifest, locate: Locate) -> dict[str, list[str] | None]:
-    """Megatron wants all three keys, and takes null for a split with no data."""
-    pairs = {split: weighted_prefixes(manifest, split, locate) for split in SPLITS}
-    return {split: [item for pair in pairs[split] for item in pair] or None for split in SPLITS}
+    """Compose `per_split.json`. Megatron wants all three keys, and null for an empty split."""
+    blends: dict[str, list[str] | None] = {}
+    for split in SPLITS:
+        words = []
+        for weight, prefix in weighted_prefixes(manifest, split, locate):
+            words += [weight, prefix]
+        blends[split] = words or None
+    return blends
 
 
 def argument_files(manifest: Manifest, locate: Locate) -> dict[str, bytes]:
+    """Compose the files that list a release's shards, by name."""
     files = {"data_blend.txt": data_blend(manifest, locate).encode()}
     if has_holdout(manifest):
         files["per_split.json"] = readable_json(per_split(manifest, locate))
@@ -54,17 +64,18 @@ def argument_files(manifest: Manifest, locate: Locate) -> dict[str, bytes]:
 
 
 def argument_file_name(manifest: Manifest) -> str:
+    """Name the one of `argument_files` that a trainer should be given."""
     return "per_split.json" if has_holdout(manifest) else "data_blend.txt"
 
 
 def safe_split(manifest: Manifest) -> str:
-    """The shares of training, validation and test data, for a release without a holdout."""
+    """Choose a `--split` that Megatron cannot hang on, for a release without a holdout."""
     fewest = min(shard.documents for source in manifest.sources for shard in source.shards)
     return "98,1,1" if fewest >= FEWEST_DOCUMENTS else "100,0,0"
 
 
 def megatron_arguments(manifest: Manifest, folder: str) -> list[str]:
-    """One flag a line, for the release whose files lie in `folder`. None without shards."""
+    """List the flags for the release whose files lie in `folder`. Empty without shards."""
     if manifest.tokenizer is None or not manifest.tokens:
         return []
     name = argument_file_name(manifest)

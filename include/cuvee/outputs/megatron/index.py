@@ -27,6 +27,8 @@ class BadIndexError(ValueError):
 
 @dataclass(frozen=True)
 class Header:
+    """The start of an `.idx` file, from which the places of its three arrays follow."""
+
     dtype: np.dtype[Any]
     sequences: int
     documents: int
@@ -45,7 +47,7 @@ class Header:
 
 
 def index_pieces(lengths: NDArray[np.int32], dtype: np.dtype[Any]) -> Iterator[bytes]:
-    """An `.idx` file, in pieces small enough to hold."""
+    """Compose the `.idx` file for documents of these lengths, in chunks small enough to hold."""
     count = len(lengths)
     starts = range(0, count, _ENTRIES_AT_ONCE)
     yield HEADER.pack(_MAGIC, _VERSION, _CODES[dtype.name], count, count + 1)
@@ -61,6 +63,7 @@ def index_pieces(lengths: NDArray[np.int32], dtype: np.dtype[Any]) -> Iterator[b
 
 
 def parse_header(data: bytes) -> Header:
+    """Read the first bytes of an `.idx` file. Raises `BadIndexError` if they are no header."""
     if len(data) < HEADER.size or not data.startswith(_MAGIC):
         raise BadIndexError("the .idx file has no Megatron header")
     _, version, code, sequences, entries = HEADER.unpack_from(data)

@@ -58,19 +58,27 @@ def scan_pair(
         ids = np.frombuffer(data, header.dtype)
         first, stop = np.searchsorted(last_positions, [position, position + len(ids)])
         last_ids[first:stop] = ids[last_positions[first:stop] - position]
-        # The last stretch belongs to a document that goes on in the next piece.
-        stretches = np.diff(last_positions[first:stop] + 1 - position, prepend=0, append=len(ids))
-        sums[first : stop + 1] += ledgers.id_sums(ids, stretches)[: len(sums) - first]
+        # Each document's ids within this chunk. The last one goes on in the next chunk.
+        counts = np.diff(last_positions[first:stop] + 1 - position, prepend=0, append=len(ids))
+        sums[first : stop + 1] += ledgers.id_sums(ids, counts)[: len(sums) - first]
         lows.append(int(ids.min()))
         highs.append(int(ids.max()))
         position += len(ids)
         advance(len(data))
     return Scan(
-        header, lengths, last_ids, sums, min(lows), max(highs), hasher.hexdigest(), idx_sha256
+        header=header,
+        lengths=lengths,
+        last_ids=last_ids,
+        id_sums=sums,
+        lowest_id=min(lows),
+        highest_id=max(highs),
+        bin_hash=hasher.hexdigest(),
+        idx_sha256=idx_sha256,
     )
 
 
 def _read_index(store: Store, key: str) -> tuple[Header, NDArray[np.int32], str]:
+    """Check that an `.idx` file agrees with itself, and give its header, lengths and SHA-256."""
     blob = StoredBlob(store, key)
     header = parse_header(blob.read(0, HEADER.size))
     # Multimodal indexes end with one byte for each sequence.
@@ -84,7 +92,7 @@ def _read_index(store: Store, key: str) -> tuple[Header, NDArray[np.int32], str]
         stop = min(start + _ENTRIES_AT_ONCE + 1, count)
         return np.frombuffer(blob.read(at + 8 * start, at + 8 * stop), "<i8")
 
-    # Pieces overlap by one entry, so each can be checked on its own.
+    # Chunks overlap by one entry, so each can be checked on its own.
     for start in range(0, header.sequences, _ENTRIES_AT_ONCE):
         offsets = entries(header.offsets_at, start, header.sequences)
         sizes = lengths[start : start + len(offsets) - 1].astype(np.int64) * header.dtype.itemsize

@@ -30,6 +30,8 @@ class BadPacksError(ValueError):
 
 @dataclass
 class PackCounts:
+    """Running totals and extremes of the packs in one file."""
+
     packs: int = 0
     sequences: int = 0
     tokens: int = 0
@@ -50,7 +52,7 @@ class PackCounts:
         self.longest_pack = max(self.longest_pack, int(sizes.max()))
 
     def metadata(self, length: int, padding: int = 0) -> dict[str, float]:
-        """A split's entry in NeMo's metadata file. Its `padding` adds nothing to the efficiency."""
+        """Give a split's entry in NeMo's metadata file. `padding` does not count as filled."""
         return {
             "dataset_max_seqlen": self.longest_sequence,
             "max_samples_per_bin": self.most_sequences,
@@ -62,6 +64,7 @@ class PackCounts:
 
 
 def write_parquet(sink: Any, groups: Iterable[Packs]) -> PackCounts:
+    """Write packs to an open file, a row group for each of `groups`, and count them."""
     counts = PackCounts()
     options = {"use_dictionary": ["loss_mask.list.element"], "write_statistics": False}
     with pq.ParquetWriter(sink, SCHEMA, compression="zstd", store_schema=False, **options) as file:
@@ -76,11 +79,13 @@ def write_parquet(sink: Any, groups: Iterable[Packs]) -> PackCounts:
 
 
 def read_group(file: pq.ParquetFile, group: int) -> Packs:
+    """Read one row group of packs. Raises `BadPacksError` if its columns do not fit together."""
     table = file.read_row_group(group, SCHEMA.names, use_threads=False)
     columns = [table[name].combine_chunks() for name in SCHEMA.names]
     ids, masks, within = (_values(column.flatten()) for column in columns)
     bounds, mask_bounds, firsts = (_values(column.offsets) for column in columns)
     counts = np.diff(firsts)
+    # Every pack has a mask for each id, and a first sequence that starts at 0.
     if not np.array_equal(bounds, mask_bounds) or not counts.all() or within[firsts[:-1]].any():
         raise BadPacksError("a pack's ids, mask and starts do not go together")
     lengths = np.diff(within + np.repeat(bounds[:-1], counts), append=bounds[-1])
@@ -90,6 +95,7 @@ def read_group(file: pq.ParquetFile, group: int) -> Packs:
 
 
 def _values(column: pa.Array) -> NDArray[Any]:
+    """View a column as a numpy array, with booleans as bytes."""
     return np.from_dlpack(column.cast(pa.uint8()) if column.type == pa.bool_() else column)
 
 
@@ -106,17 +112,21 @@ class NpySpool:
         pickle.dump(packs, self._file)
 
     def write_to(self, sink: Any) -> None:
-        """As `numpy.save` would an array of dicts of lists, but a pack at a time."""
+        """Write what `numpy.save` would of an array of dicts of lists, but a pack at a time."""
         shape = (self.counts.packs,)
         np.lib.format.write_array_header_1_0(
             sink, {"descr": "|O", "fortran_order": False, "shape": shape}
         )
-        recipe = np.empty(0, object).__reduce__()[:2]
+        # The function that rebuilds an array, and its arguments.
+        rebuild = np.empty(0, object).__reduce__()[:2]
+        # A list that pickle fills from an iterator.
         items = _Pickled((list, (), None, self._rows()))
+        # An array's state: the version of this layout, shape, dtype, Fortran order and items.
+        state = (1, shape, np.dtype(object), False, items)
         pickler = pickle.Pickler(sink, protocol=4)
         # Otherwise it keeps every object, in case one comes again.
         pickler.fast = True
-        pickler.dump(_Pickled((*recipe, (1, shape, np.dtype(object), False, items))))
+        pickler.dump(_Pickled((*rebuild, state)))
 
     def close(self) -> None:
         self._file.close()
@@ -134,6 +144,8 @@ class NpySpool:
 
 @dataclass(frozen=True)
 class _Pickled:
+    """Pickles as whatever its recipe builds, so that the object need never exist here."""
+
     recipe: tuple[Any, ...]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -30,7 +30,7 @@ class Sequences:
         return np.cumsum(self.lengths, dtype=np.int64) - self.lengths.astype(np.int64)
 
     def untrained_tails(self, token: int) -> NDArray[np.int64]:
-        """How many of `token` end each sequence with no loss on them, as padding does."""
+        """Count the `token`s that end each sequence with no loss on them, as padding does."""
         is_padding = (self.ids == token) & (self.masks == 0)
         positions = np.arange(len(self.ids))
         last_other = np.maximum.reduceat(np.where(is_padding, -1, positions), self.starts)
@@ -40,18 +40,21 @@ class Sequences:
 
     @staticmethod
     def joined(many: list["Sequences"]) -> "Sequences":
+        """Put several runs of sequences end to end."""
         columns = zip(*((one.ids, one.masks, one.lengths) for one in many), strict=True)
         return Sequences(*map(np.concatenate, columns))
 
 
 @dataclass(frozen=True)
 class Packs:
+    """A few packs: their sequences in order, and how those divide among them."""
+
     sequences: Sequences
     counts: NDArray[np.int64]
     """How many of the sequences each pack holds."""
 
     def columns(self) -> dict[str, tuple[NDArray[Any], NDArray[np.int64]]]:
-        """What readers call each column, its values, and where each pack's begin and end."""
+        """Lay the packs out as readers expect: by column, its values and each pack's bounds."""
         firsts, starts = np.cumsum([0, *self.counts]), self.sequences.starts
         bounds = np.append(starts, len(self.sequences.ids))[firsts]
         within = starts - np.repeat(bounds[:-1], self.counts)
@@ -78,9 +81,11 @@ class Padding:
         return (length - 1) // self.multiple * self.multiple + 1
 
     def needed_by(self, lengths: NDArray[Any]) -> NDArray[np.int64]:
+        """Count the tokens of padding that a sequence of each length needs."""
         return (1 - lengths.astype(np.int64)) % self.multiple
 
     def added_to(self, sequences: Sequences) -> Sequences:
+        """Give the sequences with their padding."""
         needed = self.needed_by(sequences.lengths)
         if not needed.any():
             return sequences
@@ -108,50 +113,59 @@ class Fitted:
 
 
 def fit(sequences: Sequences, length: int, truncate: bool, padding: Padding = NO_PADDING) -> Fitted:
-    """A sequence that is left out, being too long or having nothing to train on, has length 0."""
+    """Decide how much of each sequence goes into packs of `length`.
+
+    One that is left out, being too long or having nothing to train on, has length 0.
+    """
     most = padding.longest_within(length)
     starts, too_long = sequences.starts, sequences.lengths > most
     trained = np.zeros(len(starts), np.int64)
-    # In stretches, because summing makes a copy with eight bytes for each token.
+    # A few rows at a time, because summing makes a copy with eight bytes for each token.
     for first in range(0, len(starts), 1024):
         rows = slice(first, first + 1024)
         masks = sequences.masks[starts[first] : starts[first] + sequences.lengths[rows].sum()]
         trained[rows] = np.add.reduceat(masks, starts[rows] - starts[first], dtype=np.int64)
     for row in np.flatnonzero(too_long):
-        trained[row] = truncate * int(sequences.masks[starts[row] : starts[row] + most - 1].sum())
+        if truncate:
+            # The last token that is kept has no next one to be trained on.
+            trained[row] = sequences.masks[starts[row] : starts[row] + most - 1].sum()
+        else:
+            trained[row] = 0
     lengths = np.where(trained, np.minimum(sequences.lengths, most), 0)
     return Fitted(lengths, trained, too_long, padding)
 
 
 def pack(sequences: Sequences, fitted: Fitted, length: int, *seed: object) -> Iterator[Packs]:
-    """Every sequence that fits, once, a few packs at a time."""
+    """Shuffle and pack every sequence that fits, and give a row group's packs at a time."""
     order = shuffled(len(fitted.lengths), "sequences", *seed)
     sizes = fitted.lengths + fitted.padding_lengths
     bins = _best_fit(order[sizes[order] > 0].tolist(), sizes.tolist(), length)
     # Or the packs that were opened last, and are the emptiest, would come last.
     bins = [bins[number] for number in shuffled(len(bins), "packs", *seed)]
-    starts, step = sequences.starts, max(_GROUP_TOKENS // length, 1)
-    for first in range(0, len(bins), step):
-        rows = list(chain.from_iterable(bins[first : first + step]))
+    starts, packs_in_group = sequences.starts, max(_GROUP_TOKENS // length, 1)
+    for first in range(0, len(bins), packs_in_group):
+        group = bins[first : first + packs_in_group]
+        rows = list(chain.from_iterable(group))
         lengths = fitted.lengths[rows]
         cuts = list(map(slice, starts[rows].tolist(), (starts[rows] + lengths).tolist()))
-        ids, masks = (
-            np.concatenate([values[cut] for cut in cuts])
-            for values in (sequences.ids, sequences.masks)
-        )
+        ids = np.concatenate([sequences.ids[cut] for cut in cuts])
+        masks = np.concatenate([sequences.masks[cut] for cut in cuts])
         masks[np.cumsum(lengths) - 1] = 0
-        counts = np.array([len(one) for one in bins[first : first + step]])
+        counts = np.array([len(one) for one in group])
         yield Packs(fitted.padding.added_to(Sequences(ids, masks, lengths)), counts)
 
 
 def _best_fit(order: list[int], lengths: list[int], length: int) -> list[list[int]]:
-    """Each sequence joins the fullest pack with room for it."""
+    """Assign sequences to packs: each joins the fullest one with room for it."""
     bins: list[list[int]] = []
+    # The free tokens and the number of each pack that has any, sorted.
     rooms: list[tuple[int, int]] = []
     for row in order:
         at = bisect_left(rooms, (lengths[row], 0))
-        room, number = rooms.pop(at) if at < len(rooms) else (length, len(bins))
-        if number == len(bins):
+        if at < len(rooms):
+            room, number = rooms.pop(at)
+        else:
+            room, number = length, len(bins)
             bins.append([])
         bins[number].append(row)
         if room > lengths[row]:
