@@ -12,9 +12,9 @@ import pytest
 from cuvee.authoring.check import check_blend
 from cuvee.authoring.lock import write_lock
 from cuvee.config.blend_file import load_blend
+from cuvee.core import kinds
 from cuvee.core.errors import CuveeError
 from cuvee.curation.filters import language
-from cuvee.spec.curation import installed_plugins
 from cuvee.store import open_store
 from tests.support.curating import LANGUAGE_MODEL
 from tests.support.data import chat_rows, jsonl, text_rows
@@ -116,10 +116,10 @@ def install_plugin(project, monkeypatch):
         shutil.rmtree(project.folder / "site/__pycache__", ignore_errors=True)
         sys.modules.pop("team_steps", None)
         invalidate_caches()
-        installed_plugins.cache_clear()
+        kinds._installed.cache_clear()
 
     yield install
-    installed_plugins.cache_clear()
+    kinds._installed.cache_clear()
 
 
 def test_a_teams_own_step(project, install_plugin):

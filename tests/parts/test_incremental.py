@@ -6,8 +6,9 @@ import shutil
 
 import pytest
 
+from cuvee.parts import build
 from cuvee.sources import cuts
-from cuvee.stages import plan, process
+from cuvee.stages import plan
 from tests.support import data
 from tests.support.data import chat_rows, jsonl, parquet, text_rows
 
@@ -24,9 +25,9 @@ def tokenized(project, monkeypatch):
     for n in range(2):
         project.write(f"web/{n}.jsonl", text_rows(1000, seed=n))
     project.write("chat.jsonl", chat_rows(500))
-    parts, read_part = [], process.read_part
+    parts, read_part = [], build.read_part
     monkeypatch.setattr(
-        process, "read_part", lambda s, part, *more: parts.append(part) or read_part(s, part, *more)
+        build, "read_part", lambda s, part, *more: parts.append(part) or read_part(s, part, *more)
     )
     return parts
 
@@ -128,7 +129,8 @@ def test_every_change_is_noticed_and_explained(project, why):
     project.blend(WEB, CHAT, chat_template="t.jinja")
     before = project.build()
     CHANGES[why](project)
-    assert why in " ".join(project.plan()[0].why_not_cached)
+    changed_source = 1 if why == "its chat template" else 0
+    assert why in " ".join(project.plan()[changed_source].why_not_cached)
     after = project.build()
     assert after.identity() == project.build("cold").identity()
     assert [after.documents(n) for n in (0, 1)] != [before.documents(n) for n in (0, 1)]

@@ -8,9 +8,9 @@ import pytest
 from cuvee.authoring.preview import preview_sources
 from cuvee.compat.megatron_preprocess_data import megatron_preprocess_data
 from cuvee.core.errors import QualityError, TokenizerError
+from cuvee.parts import encoding
 from cuvee.runners import local
 from cuvee.spec.requests import Request
-from cuvee.stages import process
 from cuvee.stages.resolve import temporary_run
 from cuvee.tokens import engine
 from tests.support.data import TEMPLATE, text_rows
@@ -33,7 +33,7 @@ def break_engine(monkeypatch):
             audit(self, texts, *encoded)
 
     def switch():
-        monkeypatch.setattr(process, "_loaded", {})
+        monkeypatch.setattr(encoding, "_loaded", {})
         monkeypatch.setattr(engine.Engine, "fast", wrong)
         monkeypatch.setattr(engine.GuardedEncoder, "_audit", unlucky_audit)
 
@@ -49,7 +49,7 @@ def files(project):
 
 
 def later_process():
-    process._loaded.clear()
+    encoding._loaded.clear()
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -110,10 +110,13 @@ def test_building_again_in_the_old_store_changes_no_published_file(released):
     assert after == before
 
 
-@pytest.mark.parametrize(("name", "reused"), [("text", 0), ("chat", 2), ("media", 1)])
-def test_only_cached_parts_that_corrected_code_made_are_built_again(tmp_path, name, reused):
-    """The text is near-deduplicated, and one of the two sources of media is a tar."""
-    assert copy_of(name, tmp_path).build(locked=True).result.parts.reused == reused
+def test_its_cached_parts_are_built_again_once_and_then_collected(released):
+    old_parts = [path for path in (released.store / "parts").rglob("*") if path.is_file()]
+    assert old_parts
+    assert released.build(locked=True).result.parts.reused == 0
+    released.cuvee("gc", "--delete")
+    assert not any(path.exists() for path in old_parts)
+    assert released.build(locked=True).result.parts.built == 0
 
 
 @pytest.mark.parametrize("flags", ["", pytest.param("--with-torch", marks=pytest.mark.full)])

@@ -6,14 +6,17 @@ from functools import cache, partial
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from cuvee.authoring.preview import first_rows
+from cuvee.authoring.first_rows import first_rows
 from cuvee.core.errors import abbreviate
 from cuvee.core.threads import read_ahead
+from cuvee.core.units import counted
 from cuvee.outputs.published import Release
+from cuvee.parts.decisions import tokens_in
 from cuvee.parts.metadata import is_capped
+from cuvee.parts.missing import Missing, missing_facts
 from cuvee.releases.catalog import latest_release
 from cuvee.releases.diff import changes, recipe_settings
-from cuvee.sources.cuts import content_size
+from cuvee.sources.cuts import Part, content_size
 from cuvee.spec.blend import Blend
 from cuvee.spec.listing import compare_listings, listed
 from cuvee.spec.mixture import Mixture, SourceAmounts
@@ -23,10 +26,13 @@ from cuvee.store.runs import Run
 
 
 class Forecast(Struct, frozen=True):
+    """What building one source would take, and give."""
+
     name: str
     files: int
     bytes_to_fetch: int
     parts_cached: int
+    """Those that have every fact that the source needs."""
     parts_to_build: int
     estimated_tokens: int
     """Or rows, for a source that is not tokenized."""
@@ -34,16 +40,21 @@ class Forecast(Struct, frozen=True):
     share: float
     epochs: float | None
     why_not_cached: list[str]
+    """What has changed since the blend's latest release."""
+    missing_facts: list[str]
+    """Each fact that would be computed, for how many rows, and why the cache lacks it."""
 
 
 def forecast(run: Run) -> list[Forecast]:
+    """A forecast for each source, from the cache and the first rows of a few files."""
     blend, previous = run.blend, latest_release(run.store, run.blend.name)
     walks = [schedule(run, i, budget, _guess(run, i)) for i, budget in enumerate(blend.budgets)]
     expected = [_expected(run, index, walk) for index, walk in enumerate(walks)]
     mixture = Mixture({s.name: one for s, one in zip(blend.sources, expected, strict=True)})
     forecasts = []
     for index, (source, walk) in enumerate(zip(blend.sources, walks, strict=True)):
-        parts = distinct_parts(walk.pending, run.recipe(index))
+        pending = distinct_parts(walk.pending, run.recipe(index))
+        parts, missing = _parts_to_build(run, index, pending)
         portion, tokens = mixture.portions[source.name], expected[index].tokens
         amount = expected[index].samples if tokens is None else tokens
         forecasts.append(
@@ -51,24 +62,48 @@ def forecast(run: Run) -> list[Forecast]:
                 name=source.name,
                 files=run.resolved.lock.sources[index].file_count,
                 bytes_to_fetch=sum(read_ahead(partial(bytes_to_fetch, run), fetches_for(parts))),
-                parts_cached=walk.cached,
+                parts_cached=walk.cached + len(pending) - len(parts),
                 parts_to_build=len(parts),
                 estimated_tokens=amount,
                 requested_share=portion.requested,
                 share=portion.achieved,
                 epochs=portion.epochs if amount else None,
                 why_not_cached=_why_not_cached(run, index, previous) if parts else [],
+                missing_facts=missing,
             )
         )
     return forecasts
 
 
+def _parts_to_build(run: Run, source: int, pending: list[Part]) -> tuple[list[Part], list[str]]:
+    """The pending parts that would have to be read, and a line for each fact that they lack."""
+    to_build, never_read, total = [], 0, Missing()
+    surveys = read_ahead(partial(missing_facts, run, source), pending)
+    for part, missing in zip(pending, surveys, strict=True):
+        if missing is None:
+            never_read += 1
+        else:
+            total.update(missing)
+        if missing is None or missing:
+            to_build.append(part)
+    lines = [
+        f"{fact}, for up to {counted(rows, 'row')}: {why}" for (fact, why), rows in total.items()
+    ]
+    if never_read:
+        parts = counted(never_read, "part")
+        lines.append(f"every fact, for {parts}: no build has read these rows with these settings")
+    return to_build, lines
+
+
 def _guess(run: Run, source: int) -> Callable[[], Yield]:
+    """Estimates a source's rate when first asked, so that a cached source is not read."""
+
     def from_first_rows() -> Yield:
         size = rows = tokens = 0.0
-        for file, batch, _, curated in first_rows(run, source):
-            size += batch.share * content_size(file)
-            rows, tokens = rows + len(batch), tokens + len(curated.documents.ids)
+        for found in first_rows(run, source):
+            size += found.as_in_file.share * content_size(found.file)
+            rows += len(found.batch)
+            tokens += tokens_in(run, found.batch)
         holdout = run.blend.holdout
         return Yield(size, rows, tokens * (1 - holdout.valid - holdout.test))
 
@@ -103,7 +138,7 @@ def _why_not_cached(run: Run, index: int, previous: Release | None) -> list[str]
             "records": "the JSONL output or its order changed",
             "samples": "`sample_type`, `fields` or another of the samples' keys changed",
             "masks": "the loss masks changed",
-            "algorithm": "this version of Cuvee processes rows differently",
+            "corrected": "this version of Cuvee processes rows differently",
         }.get(key, f"`{key}` changed from {change.before} to {change.after}")
         for key, change in changes(recipe_settings(old), asdict(run.recipe(index))).items()
     ]

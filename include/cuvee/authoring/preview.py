@@ -2,33 +2,25 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
 from io import BytesIO
-from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct
 
-from cuvee.core.errors import source_context
-from cuvee.curation.pipeline import Curated, curate
-from cuvee.parts import ledger
-from cuvee.parts.build import audited, example_of, tokenizer_of
+from cuvee.authoring.first_rows import FirstRows, first_rows
+from cuvee.parts.encoding import tokenizer_of
+from cuvee.parts.examples import example_of, with_excerpt
 from cuvee.releases.samples import described_sample
-from cuvee.selection.dedup import duplicate_reason, key_columns, match_keys
+from cuvee.selection.dedup import duplicate_reason, match_keys
 from cuvee.selection.source_stats import matched
-from cuvee.sources.peeking import peek
-from cuvee.sources.readers.options import read_options
-from cuvee.sources.readers.rows import RowBatch
 from cuvee.spec.findings import Rejected
-from cuvee.spec.listing import SourceFile
 from cuvee.spec.reasons import RowError
 from cuvee.store.runs import Run
 
-_FILES_READ = 3
-
 
 class Shown(Struct, frozen=True):
+    """A kept row as training will see it."""
+
     file: str
     offset: int
     line: int | None
@@ -39,24 +31,13 @@ class Shown(Struct, frozen=True):
 
 
 class Preview(Struct):
+    """What became of the first rows of one source."""
+
     source: str
     rows_read: int
     dropped: dict[str, int]
     documents: list[Shown]
     rejected: list[Rejected]
-
-
-def first_rows(run: Run, source: int) -> Iterator[tuple[SourceFile, RowBatch, int, Curated]]:
-    """The start of a few files from across a source, each batch with the lines before it."""
-    recipe, files = run.recipe(source), [file for file in run.files(source) if file.size]
-    tokenizer = tokenizer_of(run)
-    with source_context(run.blend.sources[source].name):
-        for file in files[:: max(-(-len(files) // _FILES_READ), 1)]:
-            lines = 0
-            for batch in peek(run.store, file, read_options(recipe)):
-                work = partial(curate, batch, recipe, run.store.root, tokenizer)
-                yield file, batch, lines, audited(run, work)
-                lines += batch.line_count
 
 
 def preview_sources(run: Run, sources: list[int], count: int) -> list[Preview]:
@@ -66,57 +47,59 @@ def preview_sources(run: Run, sources: list[int], count: int) -> list[Preview]:
 
 
 def _preview(run: Run, source: int, count: int, seen: dict[object, str]) -> Preview:
-    found, changes = Preview(run.blend.sources[source].name, 0, {}, [], []), Counter[str]()
-    for file, batch, lines, curated in first_rows(run, source):
-        found.rows_read += len(batch)
-        documents = curated.documents
-        dropped = documents.dropped | _duplicates(run, found.source, file, batch, curated, seen)
-        for row, (start, end) in enumerate(pairwise([0, *np.cumsum(documents.lengths).tolist()])):
-            place = (file.name, int(batch.offsets[row]), lines + int(batch.lines[row]) or None)
-            if error := dropped.get(row):
-                found.dropped[error.reason] = found.dropped.get(error.reason, 0) + 1
-                if found.dropped[error.reason] <= count:
-                    example = example_of(batch, row, error, 0, lines)
-                    found.rejected.append(
-                        Rejected(error.reason, *place, example.detail, example.excerpt)
+    name, changes = run.blend.sources[source].name, Counter[str]()
+    preview = Preview(name, rows_read=0, dropped={}, documents=[], rejected=[])
+    for found in first_rows(run, source):
+        batch, kept_changes = found.batch, found.batch.kept_changes
+        preview.rows_read += len(batch)
+        dropped = batch.dropped | _duplicates(run, source, found, seen)
+        for row in range(len(batch)):
+            offset, line = int(batch.as_read["offset"][row]), int(batch.as_read["line"][row])
+            place = (found.file.name, offset, line or None)
+            if row in dropped:
+                reason = dropped[row].reason
+                preview.dropped[reason] = preview.dropped.get(reason, 0) + 1
+                if preview.dropped[reason] <= count:
+                    example = with_excerpt(
+                        example_of(batch, row, dropped[row]), found.as_in_file, 0
                     )
+                    rejected = Rejected(reason, *place, example.detail, example.excerpt or "")
+                    preview.rejected.append(rejected)
                 continue
-            changed = sorted(map(str, documents.changed.get(row, ())))
-            if len(found.documents) < count or any(changes[how] < count for how in changed):
+            changed = list(map(str, kept_changes.get(row, [])))
+            if len(preview.documents) < count or any(changes[how] < count for how in changed):
                 changes.update(changed)
-                text = _text(run, curated, row, documents.ids[start:end].tolist())
-                found.documents.append(Shown(*place, end - start, changed, text))
-    return found
+                ids = np.frombuffer(found.payloads.get(("bin", row), b""), run.token_dtype).tolist()
+                text = _text(run, found, row, ids)
+                preview.documents.append(Shown(*place, len(ids), changed, text))
+    return preview
 
 
-def _text(run: Run, curated: Curated, row: int, ids: list[int]) -> str:
-    if ids and (tokenizer := tokenizer_of(run)):
+def _text(run: Run, found: FirstRows, row: int, ids: list[int]) -> str:
+    """A kept row's decoded tokens, or else its JSONL record, or else its sample's members."""
+    tokenizer = tokenizer_of(run)
+    if ids and tokenizer:
         return tokenizer.engine.reference.decode(ids)
-    if "jsonl" in curated.sides:
-        return curated.sides["jsonl"][row].decode().rstrip()
-    payload = BytesIO(curated.sides["media"][row])
-    parts = json.loads(curated.sides["contents"][row])
-    return described_sample({name: payload.read(size) for name, size in parts[1]})
+    if ("jsonl", row) in found.payloads:
+        return found.payloads["jsonl", row].decode().rstrip()
+    media = BytesIO(found.payloads["media", row])
+    _, sizes = json.loads(found.payloads["contents", row])
+    return described_sample({suffix: media.read(size) for suffix, size in sizes})
 
 
 def _duplicates(
-    run: Run,
-    source: str,
-    file: SourceFile,
-    batch: RowBatch,
-    curated: Curated,
-    seen: dict[object, str],
+    run: Run, source: int, found: FirstRows, seen: dict[object, str]
 ) -> dict[int, RowError]:
-    """Only among the rows previewed, which fit in memory."""
-    if run.blend.dedup is None or any(s.join for s in run.blend.sources if s.name == source):
+    """Only among the rows previewed, which fit in memory. `seen` says where each key first was."""
+    spec, batch = run.blend.sources[source], found.batch
+    if run.blend.dedup is None or spec.join:
         return {}
-    rows = ledger.part_rows(batch, curated.documents, 0, curated.columns)
-    columns = {name: values.tolist() for name, values in key_columns(run.blend, rows).items()}
-    found = {}
-    for row in np.flatnonzero(ledger.kept(rows)).tolist():
+    columns, duplicates = batch.as_read | batch.facts, {}
+    for row in np.flatnonzero(batch.is_kept).tolist():
         keys = [(key, *(columns[name][row] for name in key)) for key in match_keys(run.blend)]
-        if first := next((seen[key] for key in keys if key in seen), None):
-            found[row] = RowError(duplicate_reason(run.blend), first)
+        earlier = [seen[key] for key in keys if key in seen]
+        if earlier:
+            duplicates[row] = RowError(duplicate_reason(run.blend), earlier[0])
         for key in keys:
-            seen.setdefault(key, matched(source, file.name, int(batch.offsets[row])))
-    return found
+            seen.setdefault(key, matched(spec.name, found.file.name, int(columns["offset"][row])))
+    return duplicates

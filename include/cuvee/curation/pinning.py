@@ -15,16 +15,19 @@ from cuvee.core.hashing import digest
 from cuvee.curation import plugins
 from cuvee.curation.assets import INDEX, cached_asset, save_asset
 from cuvee.curation.filters import decontaminate, language
+from cuvee.curation.step import FIRST_VERSION
 from cuvee.sources.listing import list_place
 from cuvee.sources.paths import require_local_paths
 from cuvee.spec.blend import Blend
-from cuvee.spec.corrections import UNSPACED_SCRIPTS
-from cuvee.spec.curation import Decontaminate, Language, Step
+from cuvee.spec.curation import STEPS, Decontaminate, Language, Step
 from cuvee.spec.listing import listing_digest
 from cuvee.spec.lock import Lock, StepPin
 from cuvee.spec.place import name_from_location
-from cuvee.spec.recipe import ALGORITHM, REASONING_COLUMN, PinnedStep
+from cuvee.spec.recipe import ALGORITHM, PinnedStep
 from cuvee.store import Store
+
+# Enters the name of an index with such characters, and so release ids. Never reword it.
+_UNSPACED_SCRIPTS = "a character of an unspaced script is less than a word"
 
 
 def pin_steps(
@@ -87,28 +90,36 @@ def _subject(step: Step) -> str:
 def _pin(
     store: Store, file: BlendFile, step: Step, obeyed: StepPin | None
 ) -> tuple[PinnedStep, StepPin | None]:
-    kind, commit = step.kind, None
-    given = step.model_dump(mode="json", exclude_defaults=True)[kind]
+    """A step as recipes hold it, and its entry in the lock if it depends on anything outside."""
+    commit, content = None, ""
     if step.plugin:
-        plugin = plugins.load_plugin(step.plugin.name, step.plugin.settings)
+        name, settings = step.plugin.name, step.plugin.settings
+        plugin = plugins.load_plugin(name, settings)
         content, columns = str(plugin.version), tuple(getattr(plugin, "columns", ()))
-        pinned = PinnedStep(
-            step.plugin.name, _canonical(step.plugin.settings), "", content, columns
-        )
-    elif step.language:
-        content, commit = _pin_model(store, file, step.language, obeyed)
-        given.pop("model", None)
-        pinned = PinnedStep(kind, _canonical(given), content[:32])
-    elif step.decontaminate:
-        asset, content, commit = _pin_evaluation_set(store, file, step.decontaminate, obeyed)
-        name = step.decontaminate.name or name_from_location(step.decontaminate)
-        pinned = PinnedStep(kind, _canonical({"name": name}), asset)
+        pinned = PinnedStep(name, _canonical(settings), version=content, columns=columns)
     else:
-        columns = (REASONING_COLUMN,) if step.reasoning_format else tuple(sorted(step.where or ()))
-        return PinnedStep(kind, _canonical(given), columns=columns), None
-    return pinned, StepPin(
-        step=kind, location=_location(step) or {}, commit=commit, content=content
-    )
+        settings = step.model_dump(mode="json", exclude_defaults=True)[step.kind]
+        asset = ""
+        if step.language:
+            content, commit = _pin_model(store, file, step.language, obeyed)
+            asset = content[:32]
+            settings.pop("model", None)
+        elif step.decontaminate:
+            asset, content, commit = _pin_evaluation_set(store, file, step.decontaminate, obeyed)
+            settings = {"name": step.decontaminate.name or name_from_location(step.decontaminate)}
+        pinned = _built_in(step, settings, asset)
+    location = _location(step)
+    if location is None:
+        return pinned, None
+    return pinned, StepPin(step=step.kind, location=location, commit=commit, content=content)
+
+
+def _built_in(step: Step, settings: dict[str, Any], asset: str) -> PinnedStep:
+    step_class = STEPS.load(step.kind)
+    # Only a corrected step's version enters release ids.
+    version = "" if step_class.version == FIRST_VERSION else step_class.version
+    columns = step_class.columns_for(getattr(step, step.kind))
+    return PinnedStep(step.kind, _canonical(settings), asset, version, columns)
 
 
 def _pin_model(
@@ -143,7 +154,7 @@ def _pin_evaluation_set(
     content = listing_digest(listing.files)
     # The name enters release ids, so it has the correction only for a set that this affects.
     spaced = digest("decontaminate", content, settings.field, settings.words, ALGORITHM)
-    unspaced = digest(spaced, UNSPACED_SCRIPTS)
+    unspaced = digest(spaced, _UNSPACED_SCRIPTS)
     asset = next((name for name in (spaced, unspaced) if cached_asset(store, name, INDEX)), None)
     if asset is None:
         index = decontaminate.build_index(store, listing.files, settings)

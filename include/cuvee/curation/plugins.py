@@ -1,54 +1,95 @@
-"""A team's own steps, found by entry point."""
+"""A team's own steps, which are found by entry point and held to the rules of built-in ones."""
 
-from collections.abc import Callable, Collection
+import json
+from collections.abc import Collection
 from copy import deepcopy
+from functools import cached_property
 from typing import Any
 
 from cuvee.core.errors import BlendError, CuveeError
 from cuvee.curation.sample import Sample
-from cuvee.spec.curation import ENTRY_POINTS, installed_plugins
-from cuvee.spec.reasons import RowError
+from cuvee.curation.step import Result, Step, Verdict
+from cuvee.spec.curation import STEPS
+from cuvee.spec.reasons import RowError, as_row_error
+
+# What a step could change in place.
+_MUTABLE = ("messages", "prepared_messages", "tools", "content")
 
 
 def load_plugin(name: str, settings: dict[str, Any]) -> Any:
-    if name not in installed_plugins():
-        hint = f"install the package with that `{ENTRY_POINTS}` entry point, on every worker"
+    """The team's object, made with its settings. It takes a row if callable, or else a batch."""
+    if name not in STEPS:
+        hint = f"install the package with that `{STEPS.group}` entry point, on every worker"
         raise BlendError(f"step `{name}` is not installed", hint)
     try:
-        step = installed_plugins()[name].load()(**settings)
+        step = STEPS.load(name)(**settings)
     except Exception as error:
         message = f"step `{name}` cannot be set up: {type(error).__name__}: {error}"
         raise BlendError(message, "check its settings") from None
-    if not (callable(step) and str(getattr(step, "version", None) or "")):
+    can_run = callable(step) or callable(getattr(step, "run", None))
+    if not (can_run and getattr(step, "version", None)):
         message = f"step `{name}` needs a `__call__` and a `version`"
-        raise BlendError(message, "change the version whenever its results would change")
+        hint = (
+            "change the version whenever its results would change; "
+            "to take a batch of rows, give it `run` instead of `__call__`"
+        )
+        raise BlendError(message, hint)
     return step
 
 
-def plugin_step(
-    name: str, settings: dict[str, Any], version: str
-) -> Callable[[Sample], str | None]:
-    step = load_plugin(name, settings)
-    if str(step.version) != version:
-        message = f"step `{name}` has version {step.version} here, but the run began with {version}"
-        raise BlendError(message, "install the same version on every worker")
-    declared = getattr(step, "columns", ())
+class TeamStep(Step[Any]):
+    """Gives a team's object the step interface, and turns its mistakes into clear errors."""
 
-    def check(sample: Sample) -> str | None:
-        view = _View(sample, declared)
+    needs_text = False
+
+    def run(self, samples: list[Sample]) -> list[Result]:
+        if callable(self._plugin):
+            return [self._run_alone(sample) for sample in samples]
+        contents = [sample.content for sample in samples]
         try:
-            verdict = step(view)
-            if not isinstance(verdict, str | None):
-                raise TypeError(f"it returned {verdict!r}, and not a reason or None")
-            view.require_untouched()
+            return list(self._verdicts(samples))
+        except RowError:
+            # One row, such as a conversation that cannot be rendered, must not cost the others.
+            for sample, content in zip(samples, contents, strict=True):
+                sample.replace_content(content)
+                sample.begin(self.pinned.name)
+            return [self._run_alone(sample) for sample in samples]
+
+    @cached_property
+    def _plugin(self) -> Any:
+        name, version = self.pinned.name, self.pinned.version
+        plugin = load_plugin(name, json.loads(self.pinned.settings))
+        if str(plugin.version) != version:
+            raise BlendError(
+                f"step `{name}` has version {plugin.version} here, "
+                f"but the run began with {version}",
+                "install the same version on every worker",
+            )
+        return plugin
+
+    def _run_alone(self, sample: Sample) -> Result:
+        try:
+            return self._verdicts([sample])[0]
+        except RowError as error:
+            return as_row_error(error)
+
+    def _verdicts(self, samples: list[Sample]) -> list[Verdict]:
+        plugin = self._plugin
+        views = [_View(sample, self.pinned.columns) for sample in samples]
+        try:
+            verdicts = list(map(plugin, views) if callable(plugin) else plugin.run(list(views)))
+            if len(verdicts) != len(views):
+                raise ValueError(f"it returned {len(verdicts)} verdicts for {len(views)} rows")
+            for view, verdict in zip(views, verdicts, strict=True):
+                if not isinstance(verdict, str | None):
+                    raise TypeError(f"it returned {verdict!r}, and not a reason or None")
+                view.require_untouched()
         except (RowError, CuveeError, MemoryError):
             raise
         except Exception as error:
-            message = f"step `{name}` failed: {type(error).__name__}: {error}"
+            message = f"step `{self.pinned.name}` failed: {type(error).__name__}: {error}"
             raise BlendError(message, "correct the step, and change its `version`") from None
-        return verdict
-
-    return check
+        return verdicts
 
 
 class _View:
@@ -65,7 +106,7 @@ class _View:
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._sample, name)
-        if name in ("messages", "tools") and id(value) not in self._lent:
+        if name in _MUTABLE and id(value) not in self._lent:
             self._lent[id(value)] = (name, value, deepcopy(value))
         return value
 

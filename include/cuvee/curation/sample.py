@@ -12,27 +12,39 @@ from cuvee.sources.media.decoding import Medium
 from cuvee.spec.blend import ReasoningMode
 from cuvee.spec.fields import slug
 from cuvee.spec.recipe import REASONING_COLUMN
-from cuvee.tokens.engine import GuardedEncoder
-from cuvee.tokens.tokenizer import Tokenizer
+from cuvee.tokens.tokenizer import Encoder, Tokenizer
 
 T = TypeVar("T")
 Edit = Callable[[str], str]
 _LABELS = {"on": True, "true": True, "yes": True, "off": False, "false": False, "no": False}
-_DERIVED = ("text", "templated", "words", "completion_tokens")
+_DERIVED = ("text", "words", "_rendered", "_completion_tokens")
 
 
 @dataclass
 class Sample:
+    """A row's content and columns, as earlier steps have left them.
+
+    It records whether a step used the chat template or the tokenizer, because only then does the
+    step's result have to be computed again when those change.
+    """
+
     content: str | Conversation
     column: Callable[[str], Any]
     """A value of the source's row, or None. A step must declare the columns that it reads."""
     _tokenizer: Tokenizer | None
-    _encoder: GuardedEncoder | None
+    _encoder: Encoder | None
     _mode: ReasoningMode
     step: str = ""
     changes: set[str] = field(default_factory=set)
     medium: Medium | None = None
     """What is known of its image, audio or video. The content is then its caption or question."""
+    read_template: bool = False
+    read_tokens: bool = False
+
+    def begin(self, step: str) -> None:
+        """Start to record what one step reads and changes."""
+        self.step, self.changes = step, set()
+        self.read_template = self.read_tokens = False
 
     @property
     def messages(self) -> list[Message]:
@@ -46,6 +58,7 @@ class Sample:
 
     @property
     def tools(self) -> list[dict[str, Any]] | None:
+        """The schemas of the tools that a conversation offers, if it has any."""
         return None if isinstance(self.content, str) else self.content.tools
 
     @cached_property
@@ -60,19 +73,33 @@ class Sample:
         """The words and punctuation marks of `text`."""
         return split_words(self.text)
 
-    @cached_property
+    @property
     def templated(self) -> str:
         """What the tokenizer will be given."""
-        return self.content if isinstance(self.content, str) else self.render(self.messages)
+        if isinstance(self.content, str):
+            return self.content
+        self.read_template = True
+        return self._rendered
+
+    @cached_property
+    def _rendered(self) -> str:
+        return self.render(self.messages)
 
     @property
     def last_answer(self) -> int:
         """The index of a conversation's last assistant turn."""
         return max(at for at, turn in enumerate(self.messages) if turn["role"] == "assistant")
 
-    @cached_property
+    @property
     def completion_tokens(self) -> int:
         """As NeMo Curator counts them: the last answer templated alone, with special tokens."""
+        self.read_tokens = True
+        if self.messages:
+            self.read_template = True
+        return self._completion_tokens
+
+    @cached_property
+    def _completion_tokens(self) -> int:
         if isinstance(self.content, str):
             return self.count_tokens(self.content, True)
         answer = with_reasoning([self.messages[self.last_answer]], self._mode)
@@ -87,6 +114,7 @@ class Sample:
 
     @property
     def shows_reasoning(self) -> bool:
+        """Whether it thinks, and its reasoning is still there once the row is rendered."""
         if self.messages and self._mode == "strip":
             return self.thinks and "<think>" in self.messages[self.last_answer]["content"]
         return self.thinks
@@ -99,25 +127,28 @@ class Sample:
         return str(with_reasoning([self.messages[self.last_answer]], "inline")[0]["content"])
 
     def render(self, messages: list[Message], prompt: bool = False) -> str:
+        """Some turns through the chat template. `prompt` ends them with the start of an answer."""
+        self.read_template = True
         prepared = with_reasoning(messages, self._mode)
         return _needed(self._tokenizer).render(prepared, self.tools, prompt)
 
     def count_tokens(self, text: str, special_tokens: bool) -> int:
+        """The length of any text under the blend's tokenizer."""
+        self.read_tokens = True
         return int(_needed(self._encoder).encode([text], special_tokens)[1][0])
 
     def rewrite(self, edit: Edit, reason: str) -> None:
         """Edit the text, or all within a conversation and its tools. Counts if it differs."""
-        content: str | Conversation
-        if isinstance(self.content, str):
-            content = edit(self.content)
-        else:
-            turns = [edited(turn, edit) | {"role": turn["role"]} for turn in self.messages]
-            content = Conversation(turns, edited(self.tools, edit))
+        content = edited_content(self.content, edit)
         if content != self.content:
-            self.content = content
+            self.replace_content(content)
             self.changes.add(reason_label(self.step, reason))
-            for name in _DERIVED:
-                self.__dict__.pop(name, None)
+
+    def replace_content(self, content: str | Conversation) -> None:
+        """Set the content without counting a change, and forget what was derived from the old."""
+        self.content = content
+        for name in _DERIVED:
+            self.__dict__.pop(name, None)
 
 
 def _needed(tool: T | None) -> T:
@@ -127,10 +158,12 @@ def _needed(tool: T | None) -> T:
 
 
 def reason_label(step: str, reason: str) -> str:
+    """How ledgers and manifests name a step's reason to drop or change a row."""
     return f"{step}.{slug(reason) or 'other'}"
 
 
 def said(turn: Message) -> str:
+    """All the text of a turn: its reasoning, its content and its tool calls."""
     functions = map(function_of, turn.get("tool_calls", ()))
     calls = strings_in([[function["name"], function.get("arguments")] for function in functions])
     return "\n".join(filter(None, (turn.get("reasoning_content"), turn["content"], *calls)))
@@ -150,4 +183,17 @@ def edited(value: Any, edit: Edit) -> Any:
         return {key: edited(item, edit) for key, item in value.items()}
     if isinstance(value, list):
         return [edited(item, edit) for item in value]
-    return edit(value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    text = edit(value)
+    if not isinstance(text, str):
+        raise TypeError(f"an edit returned {type(text).__name__}, and not text")
+    return text
+
+
+def edited_content(content: str | Conversation, edit: Edit) -> str | Conversation:
+    """A text, or a conversation with every string but its roles edited, always in one order."""
+    if isinstance(content, str):
+        return str(edited(content, edit))
+    turns = [edited(turn, edit) | {"role": turn["role"]} for turn in content.messages]
+    return Conversation(turns, edited(content.tools, edit))

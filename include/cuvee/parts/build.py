@@ -1,133 +1,103 @@
-"""One pass over a part, from bytes to tokens and a ledger."""
+"""Makes a part ready: from cached facts if they are enough, or else in one pass over its rows."""
 
-import io
-import json
-import logging
-from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TypeVar
 
-import numpy as np
-import xxhash
+from msgspec.structs import replace
 
-from cuvee.core.errors import abbreviate, source_context
+from cuvee.core.errors import source_context
 from cuvee.core.jobs import ProgressCallback, no_progress
-from cuvee.core.secrets import excerpt
-from cuvee.curation.pipeline import curate
-from cuvee.parts import ledger, metadata, trust
-from cuvee.parts.metadata import Example, PartFiles, PartMetadata
+from cuvee.core.work import count_work
+from cuvee.parts.batch import Batch, read_batch
+from cuvee.parts.cache import FactCache, NotCachedError
+from cuvee.parts.contents import Contents
+from cuvee.parts.decisions import Decisions, tokens_in
+from cuvee.parts.encoding import PartEncoder, audited
+from cuvee.parts.examples import with_excerpt
+from cuvee.parts.layers import LayerInfo, LayerWriter
+from cuvee.parts.lookup import ROWS, PartLayers
+from cuvee.parts.metadata import PartMetadata, save_metadata
+from cuvee.parts.pipeline import decide, facts_of
 from cuvee.sources.cuts import Part
 from cuvee.sources.readers.options import read_options
-from cuvee.sources.readers.rows import RowBatch
 from cuvee.sources.reading import read_part
-from cuvee.spec.reasons import Dropped, RowError
 from cuvee.store.runs import Run
 from cuvee.store.sealed import retry_on_corruption
-from cuvee.tokens.engine import GuardedEncoder, MismatchError
-from cuvee.tokens.snapshot import load_snapshot
-from cuvee.tokens.tokenizer import Tokenizer
-
-log = logging.getLogger(__name__)
-T = TypeVar("T")
-
-
-# The last one used, by its hash: loading takes seconds and hundreds of MiB, whatever the store.
-_loaded: dict[str, Tokenizer] = {}
-
-
-def tokenizer_of(run: Run) -> Tokenizer | None:
-    if run.resolved.tokenizer is None:
-        return None
-    sha256 = run.resolved.tokenizer.sha256
-    if sha256 not in _loaded:
-        _loaded.clear()
-        _loaded[sha256] = Tokenizer(load_snapshot(run.store, sha256))
-    return _loaded[sha256]
-
-
-def encoder_of(run: Run) -> GuardedEncoder | None:
-    tokenizer = tokenizer_of(run)
-    if tokenizer is None:
-        return None
-    is_caught = trust.fastokens_version() in trust.distrusted_versions(run)
-    return GuardedEncoder(
-        tokenizer.engine, trust.CAUGHT if is_caught else tokenizer.engine.why_slow
-    )
-
-
-def audited(run: Run, work: Callable[[GuardedEncoder | None], T]) -> T:
-    """Do some encoding, and do it again with the reference if the audit catches fastokens."""
-    try:
-        return work(encoder_of(run))
-    except MismatchError:
-        log.warning("%s; all that it tokenized will be done again, slowly", trust.CAUGHT)
-        trust.distrust_fastokens(run)
-        return work(encoder_of(run))
 
 
 def build_part(
     run: Run, source: int, part: Part, advance: ProgressCallback = no_progress
 ) -> PartMetadata:
-    write = partial(_write, run, source, part, advance)
+    """Decide on every row of a part, measuring only the facts that the cache lacks."""
     with source_context(run.blend.sources[source].name, part.file.name):
-        return retry_on_corruption(partial(audited, run, write))
+        with suppress(NotCachedError):
+            return _from_cache(run, source, part, advance)
+        from_file = partial(_from_file, run, source, part, advance)
+        return retry_on_corruption(partial(audited, run, from_file))
 
 
-def _write(
-    run: Run, source: int, part: Part, advance: ProgressCallback, encoder: GuardedEncoder | None
+def _from_cache(run: Run, source: int, part: Part, advance: ProgressCallback) -> PartMetadata:
+    """Opens neither the file nor the tokenizer. Raises at the first fact that is missing."""
+    layers, facts = PartLayers(run, source, part), facts_of(run, source)
+    rows_layer = next(layers.load(ROWS, layers.rows_key), None)
+    if rows_layer is None:
+        raise NotCachedError
+    cache, decisions = FactCache(run, layers, ExitStack()), Decisions(run, facts)
+    cache.use(rows_layer.info)
+    for as_read in rows_layer.table.columns():
+        batch = Batch(as_read, contents=None)
+        decide(batch, facts, cache)
+        decisions.add(batch, as_in_file=None)
+        advance(0)
+    return decisions.save(source, part, list(cache.used.values()), built_by="")
+
+
+def _from_file(
+    run: Run, source: int, part: Part, advance: ProgressCallback, encoder: PartEncoder | None
 ) -> PartMetadata:
-    recipe, tokenizer = run.recipe(source), tokenizer_of(run)
-    key, dtype = metadata.part_key(part, recipe), run.token_dtype
-    ledger_file, examples, seen = io.BytesIO(), list[Example](), Counter[str]()
-    rows = lines = tokens = 0
-    with (
-        PartFiles(run.store, key) as files,
-        ledger.LedgerWriter(ledger_file, ledger.PART_SCHEMA) as ledger_writer,
-    ):
-        for batch in read_part(run.store, part, read_options(recipe)):
-            curated = curate(batch, recipe, run.store.root, tokenizer, encoder)
-            documents, columns = curated.documents, dict(curated.columns)
-            files.write("bin", documents.ids.astype(dtype).view(np.uint8).data)
-            if documents.masks is not None:
-                files.write("mask", documents.masks.data)
-            for suffix, items in curated.sides.items():
-                files.write(suffix, memoryview(b"".join(items)))
-                columns[f"{suffix}_size"] = np.fromiter(map(len, items), np.int64, len(items))
-            ledger_writer.add(ledger.part_rows(batch, documents, lines, columns))
-            for row, error in sorted(documents.dropped.items()):
-                seen[error.reason] += 1
-                if seen[error.reason] <= metadata.EXAMPLES_PER_REASON:
-                    examples.append(example_of(batch, row, error, rows, lines))
-            rows, lines = rows + len(batch), lines + batch.line_count
-            tokens += len(documents.ids)
-            advance(int(batch.share * part.file.size), len(documents.ids))
-    run.store.put(f"{key}.parquet", ledger_file.getbuffer())
-    hashes = files.hashes()
-    receipt = PartMetadata(
-        built_by=run.id,
-        rows=rows,
-        lines=lines,
-        tokens=tokens,
-        token_hashes=hashes.pop("bin", []),
-        ledger_hash=xxhash.xxh3_128_hexdigest(ledger_file.getbuffer()),
-        why_slow=encoder.why_slow if encoder else None,
-        fallback_documents=encoder.fallback_documents if encoder else 0,
-        examples=examples,
-        side_hashes=hashes,
-        fastokens=trust.fastokens_version(),
-    )
-    metadata.save_receipt(run.store, part, recipe, receipt)
-    return receipt
+    recipe = run.recipe(source)
+    layers, facts = PartLayers(run, source, part), facts_of(run, source)
+    rows_layer = next(layers.load(ROWS, layers.rows_key), None)
+    rows_key = rows_layer.info.key if rows_layer else layers.new_key(ROWS, layers.rows_key)
+    decisions, lines = Decisions(run, facts), 0
+    with ExitStack() as open_files:
+        cache = FactCache(run, layers, open_files)
+        cache.use(LayerInfo(rows_key))
+        rows_writer = LayerWriter(run.store, rows_key, open_files)
+        for rows in read_part(run.store, part, read_options(recipe)):
+            tokens = 0
+            if len(rows):
+                batch = read_batch(rows, Contents(rows, recipe, encoder), decisions.rows, lines)
+                decide(batch, facts, cache)
+                decisions.add(batch, rows)
+                if rows_layer is None:
+                    rows_writer.add(batch.as_read, payloads={})
+                tokens = tokens_in(run, batch)
+            lines += rows.line_count
+            advance(int(rows.share * part.file.size), tokens)
+    rows_info = LayerInfo(rows_key, lines=lines)
+    cache.use(rows_info)
+    cache.save()
+    if rows_layer is None:
+        rows_writer.save(rows_info)
+    count_work(cache.work)
+    return decisions.save(source, part, list(cache.used.values()), built_by=run.id)
 
 
-def example_of(batch: RowBatch, row: int, error: RowError, rows: int, lines: int) -> Example:
-    detail = error.detail
-    raw = "" if error.reason == Dropped.RECORD_TOO_LARGE else batch.raw(row)
-    if error.reason == Dropped.MISSING_FIELD and not detail:
-        with suppress(ValueError, AttributeError, RecursionError):
-            present = [key for key, value in json.loads(raw).items() if value is not None]
-            detail = f"its columns are {abbreviate(present, 20) or 'all null'}"
-    offset, line = int(batch.offsets[row]), lines + int(batch.lines[row])
-    return Example(rows + row, offset, line, error.reason, excerpt(detail), excerpt(raw))
+def add_excerpts(run: Run, source: int, part: Part, metadata: PartMetadata) -> PartMetadata:
+    """Read as far into a part as its examples lie, and keep their excerpts for later runs."""
+
+    def complete() -> PartMetadata:
+        waiting, examples, first_row = list(metadata.examples), [], 0
+        for rows in read_part(run.store, part, read_options(run.recipe(source))):
+            while waiting and waiting[0].row < first_row + len(rows):
+                examples.append(with_excerpt(waiting.pop(0), rows, first_row))
+            if not waiting:
+                break
+            first_row += len(rows)
+        return replace(metadata, examples=examples)
+
+    with source_context(run.blend.sources[source].name, part.file.name):
+        completed = retry_on_corruption(complete)
+    save_metadata(run, source, part, completed)
+    return completed

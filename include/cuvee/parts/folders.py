@@ -1,38 +1,81 @@
-"""Where the cache keeps what it made from a file. Names, weights and budgets play no part."""
+"""Where the cache keeps what it made from a file. Names, weights and budgets play no part.
+
+A file has one folder of facts for each way of reading its rows, which every recipe that reads them
+so shares. It has one small folder of ledgers for each recipe.
+"""
 
 from collections.abc import Iterable
 from functools import lru_cache
 
 from cuvee.core.hashing import digest
+from cuvee.sources.cuts import Part
 from cuvee.sources.names import named_format
 from cuvee.sources.raw import raw_folder
-from cuvee.spec.corrections import TAR_ORDER, corrections_in
+from cuvee.sources.readers.options import read_options
 from cuvee.spec.listing import ListedFile
-from cuvee.spec.recipe import Recipe
+from cuvee.spec.recipe import FACT_VERSIONS, Recipe
 from cuvee.store import keys
 
-# Asked once for each part of a source, of which there may be millions.
-_identity = lru_cache(maxsize=64)(lambda recipe: recipe.identity)
-_corrections = lru_cache(maxsize=64)(corrections_in)
+# Raise this when the files in these folders change their form. It enters no release id.
+_CACHE_FORMAT = 1
 
 
-def parts_identity(file: ListedFile, recipe: Recipe) -> str:
-    """What a file's parts are made from. Shard names and release ids hash this."""
-    attached = filter(None, [file.attached])
-    name = digest(file.identity, file.size, named_format(file.name), _identity(recipe), *attached)
-    return f"{keys.PARTS}/{name}"
+def facts_folder(file: ListedFile, recipe: Recipe) -> str:
+    """The folder of a file's layers."""
+    return _folder(file, _reading_digest(recipe))
 
 
-def parts_folder(file: ListedFile, recipe: Recipe) -> str:
-    """Where they are cached, which is elsewhere if code that makes them has been corrected."""
-    identity, corrections = parts_identity(file, recipe), list(_corrections(recipe))
-    if named_format(file.name) == "tar":
-        corrections.append(TAR_ORDER)
-    return f"{keys.PARTS}/{digest(identity, corrections)}" if corrections else identity
+def ledgers_folder(file: ListedFile, recipe: Recipe) -> str:
+    """The folder of what this recipe decided about each of a file's parts."""
+    return _folder(file, _recipe_digest(recipe))
+
+
+def part_key(part: Part, recipe: Recipe) -> str:
+    """Names a part under a recipe. Its metadata lies there, with the suffix `.json`."""
+    return f"{ledgers_folder(part.file, recipe)}/{part.label}"
+
+
+def layers_prefix(part: Part, recipe: Recipe) -> str:
+    """How the names of a part's layers begin, within their folder."""
+    if part.blocks > 1 and named_format(part.file.name) == "table":
+        # A CSV file is cut once it holds only the wanted columns, so those decide a part's rows.
+        return f"{part.label}-{digest(sorted(read_options(recipe).columns))[:16]}."
+    return f"{part.label}."
 
 
 def cache_folders(files: Iterable[ListedFile], recipe: Recipe) -> list[str]:
+    """All that a source uses of the cache, for a run to lease or for `gc` to keep."""
     folders = [f"{keys.RAW}/{step.asset}" for step in recipe.curation if step.asset]
-    return folders + [
-        one for file in files for one in (raw_folder(file), parts_folder(file, recipe))
-    ]
+    for file in files:
+        folders += [raw_folder(file), facts_folder(file, recipe), ledgers_folder(file, recipe)]
+    return folders
+
+
+def _folder(file: ListedFile, settings: str) -> str:
+    content = (file.identity, file.size, file.attached, named_format(file.name))
+    return f"{keys.PARTS}/{digest(_CACHE_FORMAT, content, settings)}"
+
+
+# These two are asked once for each part of a source, of which there may be millions.
+@lru_cache(maxsize=64)
+def _recipe_digest(recipe: Recipe) -> str:
+    return digest("ledgers", recipe.identity)
+
+
+@lru_cache(maxsize=64)
+def _reading_digest(recipe: Recipe) -> str:
+    """The settings that decide what each row's content is, before any step has seen it."""
+    samples = recipe.samples
+    media = samples and (samples.sample_type, samples.fields, samples.max_pixels, samples.decode)
+    return digest(
+        "facts",
+        FACT_VERSIONS["rows"],
+        recipe.content_field,
+        recipe.columns,
+        recipe.reasoning_content,
+        recipe.max_record_size,
+        recipe.text_documents,
+        recipe.quoted_cells,
+        media,
+        samples and FACT_VERSIONS["medium"],
+    )

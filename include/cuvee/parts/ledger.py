@@ -1,7 +1,7 @@
 """Ledgers: a Parquet row for every input row, saying where it was and what became of it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
@@ -11,15 +11,13 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 
-from cuvee.core.arrow import array, dictionary, label_codes, labels_at, numbers
+from cuvee.core.arrow import array, dictionary, label_codes, numbers
 from cuvee.core.errors import StoreError
 from cuvee.core.versioning import require_format
-from cuvee.sources.readers.rows import RowBatch
 from cuvee.spec.blend import Holdout
 from cuvee.spec.manifest import SPLITS
 from cuvee.store import Store
 from cuvee.store.blobs import BlobReader, StoredBlob
-from cuvee.tokens.documents import Documents
 
 FORMAT = 1
 _FORMAT_KEY = b"cuvee.format"
@@ -51,28 +49,9 @@ _GROUP_ROWS = 2**16
 
 
 def published_schema(has_matches: bool) -> pa.Schema:
+    """The columns of a release's ledger, with or without those that name a duplicate's match."""
     fields = [*PUBLISHED_SCHEMA, *(MATCH_FIELDS if has_matches else ())]
     return pa.schema(fields, metadata=PUBLISHED_SCHEMA.metadata)
-
-
-def part_rows(
-    batch: RowBatch, documents: Documents, lines_before: int, more: Mapping[str, NDArray[Any]]
-) -> pa.Table:
-    count = len(batch)
-    hashes = pa.py_buffer(b"".join(documents.hashes))
-    columns = [
-        batch.offsets,
-        batch.lines + lines_before,
-        documents.lengths.astype(np.int32),
-        id_sums(documents.ids, documents.lengths),
-        documents.closed,
-        documents.conversations,
-        pa.FixedSizeBinaryArray.from_buffers(pa.binary(16), count, [None, hashes]),
-        labels_at(count, {row: error.reason for row, error in documents.dropped.items()}),
-        labels_at(count, {row: ",".join(sorted(how)) for row, how in documents.changed.items()}),
-        *more.values(),
-    ]
-    return pa.Table.from_arrays(list(map(array, columns)), names=[*PART_SCHEMA.names, *more])
 
 
 def id_sums(ids: NDArray[Any], lengths: NDArray[Any]) -> NDArray[np.uint32]:
@@ -88,9 +67,13 @@ def id_sums(ids: NDArray[Any], lengths: NDArray[Any]) -> NDArray[np.uint32]:
 def published_rows(
     rows: pa.Table, file: str, lines_before: int | None, splits: NDArray[np.int8]
 ) -> pa.Table:
+    """Lines of a part's ledger as a release publishes them. Without `lines_before`, `line` is 0."""
     lines = numbers(rows, "line")
-    lines = np.zeros_like(lines) if lines_before is None else (lines + lines_before) * (lines > 0)
-    rows = rows.set_column(PART_SCHEMA.get_field_index("line"), "line", array(lines))
+    if lines_before is None:
+        lines = np.zeros_like(lines)
+    else:
+        lines = np.where(lines > 0, lines + lines_before, 0)
+    rows = rows.set_column(rows.schema.get_field_index("line"), "line", array(lines))
     files = dictionary(np.zeros(len(rows), np.int32), [file])
     matches = [rows[field.name] for field in MATCH_FIELDS if field.name in rows.column_names]
     own = rows.select(PART_SCHEMA.names).columns
@@ -113,16 +96,19 @@ def splits_of(rows: pa.Table, holdout: Holdout) -> NDArray[np.int8]:
 
 
 def kept(rows: pa.Table) -> NDArray[np.bool_]:
+    """Which rows have no reason to be dropped."""
     is_null = rows["dropped"].combine_chunks().is_null()
     return np.from_dlpack(is_null.cast(pa.uint8())).view(np.bool_)
 
 
 def published_splits(rows: pa.Table) -> NDArray[np.int8]:
+    """As `splits_of`, from the column that a published ledger has."""
     codes, names = label_codes(rows, "split")
     return np.array([*map(SPLITS.index, names), -1], np.int8)[codes]
 
 
 def hash_words(rows: pa.Table) -> NDArray[np.uint64]:
+    """Each row's hash as two numbers, the high half first."""
     hashes = rows["hash"].combine_chunks()
     data = hashes.buffers()[1] or b""
     return np.frombuffer(data, ">u8", 2 * len(hashes), 16 * hashes.offset).reshape(-1, 2)
@@ -171,12 +157,6 @@ class LedgerWriter:
         return self._writer
 
 
-def read_groups(data: bytes) -> Iterator[pa.Table]:
-    """A part's ledger, a row group at a time."""
-    file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
-    return (file.read_row_group(i, use_threads=False) for i in range(file.num_row_groups))
-
-
 class PublishedLedger:
     """A release's ledger, read by range."""
 
@@ -190,6 +170,7 @@ class PublishedLedger:
         self.groups = range(self._file.num_row_groups)
 
     def read(self, group: int, columns: list[str] | None = None) -> pa.Table:
+        """One row group, checked."""
         with self._translate_errors():
             rows = self._file.read_row_group(group, columns, use_threads=False)
             rows.validate(full=True)
@@ -205,6 +186,7 @@ class PublishedLedger:
 
 
 def read_published(store: Store, key: str) -> Iterator[pa.Table]:
+    """A whole published ledger, a row group at a time."""
     ledger = PublishedLedger(store, key)
     return map(ledger.read, ledger.groups)
 

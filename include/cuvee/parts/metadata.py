@@ -1,150 +1,78 @@
-"""The cache of processed parts: tokens, a ledger, and a receipt that is written last."""
+"""What one recipe made of a part: its counts, and where its decisions and facts lie."""
 
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
 
-import xxhash
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import Struct
 
 from cuvee.core.errors import source_context
-from cuvee.core.hashing import digest
 from cuvee.core.threads import read_ahead
-from cuvee.core.units import MIB
-from cuvee.parts.folders import parts_folder, parts_identity
+from cuvee.parts.examples import Example
+from cuvee.parts.folders import ledgers_folder, part_key
+from cuvee.parts.layers import LayerInfo
 from cuvee.parts.trust import distrusted_versions
 from cuvee.sources import cuts
 from cuvee.sources.cuts import Part
 from cuvee.sources.reading import split_info
-from cuvee.spec.listing import SourceFile
-from cuvee.spec.recipe import Recipe
-from cuvee.store import Store, keys
-from cuvee.store.base import Write
+from cuvee.store import keys
 from cuvee.store.runs import Run
+from cuvee.store.sealed import cache_value, cached_value
 
-TOKEN_BLOCK_SIZE = 4 * MIB
-EXAMPLES_PER_REASON = 20
+METADATA_SUFFIX = ".json"
 _MANY_FILES = 1000
 
 
-class Example(Struct, frozen=True):
-    row: int
-    offset: int
-    line: int
-    reason: str
-    detail: str
-    excerpt: str
-
-
 class PartMetadata(Struct, frozen=True):
+    """Written last, so a part is ready for `select` once this exists."""
+
     built_by: str
-    """The run that made it."""
+    """The run that had to read the part for it. Empty if cached facts were enough."""
     rows: int
     lines: int
     tokens: int
-    token_hashes: list[str]
-    """One for each `TOKEN_BLOCK_SIZE` bytes, so that any stretch can be checked on its own."""
-    ledger_hash: str
-    why_slow: str | None
-    """Why fastokens was not used, if it was not."""
-    fallback_documents: int
+    decisions: str
+    """The key of a table that says of each row why it was dropped, or which layers have it."""
+    layers: list[LayerInfo]
+    """All that the decisions rest on. The first has the rows as they were read."""
     examples: list[Example]
-    side_hashes: dict[str, list[str]] = {}
-    """As `token_hashes`, for each other file of the part, by its suffix."""
-    fastokens: str | UnsetType = UNSET
-    """The version that was installed. Receipts of Cuvee 0.1.0 do not say."""
-
-    def is_suspect(self, distrusted: list[str]) -> bool:
-        """Whether one of those versions of fastokens may have made its tokens."""
-        if self.why_slow or not distrusted:
-            return False
-        return self.fastokens is UNSET or self.fastokens in distrusted
 
 
-class SealedReceipt(Struct, frozen=True):
-    """Selection trusts a receipt's counts, so the receipt has a checksum too."""
-
-    metadata: PartMetadata
-    digest: str
-
-
-class PartFiles(ExitStack):
-    """Writes a part's files, by suffix, and hashes each block of them."""
-
-    def __init__(self, store: Store, key: str) -> None:
-        super().__init__()
-        self._store, self._key = store, key
-        self._files: dict[str, tuple[Write, list[xxhash.xxh3_128]]] = {}
-        self._room: Counter[str] = Counter()
-
-    def write(self, suffix: str, data: memoryview) -> None:
-        if suffix not in self._files:
-            writer = self._store.writer(f"{self._key}.{suffix}")
-            self._files[suffix] = self.enter_context(writer), []
-        write, hashers = self._files[suffix]
-        write(data)
-        while data:
-            if not self._room[suffix]:
-                hashers.append(xxhash.xxh3_128())
-                self._room[suffix] = TOKEN_BLOCK_SIZE
-            piece, data = data[: self._room[suffix]], data[self._room[suffix] :]
-            hashers[-1].update(piece)
-            self._room[suffix] -= len(piece)
-
-    def hashes(self) -> dict[str, list[str]]:
-        return {
-            suffix: [hasher.hexdigest() for hasher in hashers]
-            for suffix, (_, hashers) in self._files.items()
-        }
-
-
-def part_key(part: Part, recipe: Recipe) -> str:
-    return f"{parts_folder(part.file, recipe)}/{part.label}"
-
-
-def part_identity(part: Part, recipe: Recipe) -> str:
-    return f"{parts_identity(part.file, recipe)}/{part.label}"
-
-
-def load_receipt(run: Run, source: int, part: Part, distrusted: list[str]) -> PartMetadata | None:
+def load_metadata(run: Run, source: int, part: Part, distrusted: list[str]) -> PartMetadata | None:
     """None if the part has to be built: it is not cached, or is damaged, or is suspect."""
-    sealed = run.store.load_if_sound(f"{part_key(part, run.recipe(source))}.json", SealedReceipt)
-    if sealed is None or sealed.digest != digest(sealed.metadata):
+    key = part_key(part, run.recipe(source)) + METADATA_SUFFIX
+    metadata = cached_value(run.store, key, PartMetadata)
+    if metadata is None or any(layer.is_suspect(distrusted) for layer in metadata.layers):
         return None
-    return None if sealed.metadata.is_suspect(distrusted) else sealed.metadata
+    return metadata
 
 
-def save_receipt(store: Store, part: Part, recipe: Recipe, metadata: PartMetadata) -> None:
-    store.save(f"{part_key(part, recipe)}.json", SealedReceipt(metadata, digest(metadata)))
+def save_metadata(run: Run, source: int, part: Part, metadata: PartMetadata) -> None:
+    """Mark a part as ready."""
+    cache_value(run.store, part_key(part, run.recipe(source)) + METADATA_SUFFIX, metadata)
 
 
 def is_capped(run: Run, source: int) -> bool:
+    """Whether a source is sampled up to a limit, and not read from start to end."""
     return bool(run.blend.target_tokens or run.blend.sources[source].max_samples)
 
 
-def parts_with_receipts(run: Run, source: int) -> Iterator[tuple[Part, PartMetadata | None]]:
-    """A source's parts in row order, each with its receipt if it is cached."""
-    files, recipe = run.files(source), run.recipe(source)
+def parts_of(run: Run, source: int) -> Iterator[tuple[Part, PartMetadata | None]]:
+    """A source's parts in row order, each with its metadata if it is ready."""
+    files, recipe, spec = run.files(source), run.recipe(source), run.blend.sources[source]
     if is_capped(run, source):
-        with source_context(run.blend.sources[source].name):
-            split_infos = list(
-                read_ahead(lambda file: split_info(run.store, file), files, threads=16)
-            )
-        parts = cuts.parts_in_sampled_order(
-            files, split_infos, run.blend.seed, run.blend.sources[source].files_at_once
-        )
+        with source_context(spec.name):
+            splits = list(read_ahead(lambda file: split_info(run.store, file), files, threads=16))
+        parts = cuts.parts_in_sampled_order(files, splits, run.blend.seed, spec.files_at_once)
     else:
         parts = cuts.parts_in_input_order(files)
-    # One listing of the cache answers for a thousand files a request.
-    known = set(run.store.children(keys.PARTS)) if len(files) > _MANY_FILES else None
+    folders = None
+    if len(files) > _MANY_FILES:
+        # One listing of the cache answers for a thousand files a request.
+        folders = {f"{keys.PARTS}/{name}" for name in run.store.children(keys.PARTS)}
     distrusted = distrusted_versions(run)
 
-    def with_receipt(part: Part) -> tuple[Part, PartMetadata | None]:
-        is_absent = known is not None and _folder_name(part.file, recipe) not in known
-        return part, None if is_absent else load_receipt(run, source, part, distrusted)
+    def with_metadata(part: Part) -> tuple[Part, PartMetadata | None]:
+        if folders is not None and ledgers_folder(part.file, recipe) not in folders:
+            return part, None
+        return part, load_metadata(run, source, part, distrusted)
 
-    return read_ahead(with_receipt, parts, threads=16)
-
-
-def _folder_name(file: SourceFile, recipe: Recipe) -> str:
-    return parts_folder(file, recipe).rpartition("/")[2]
+    return read_ahead(with_metadata, parts, threads=16)

@@ -1,89 +1,148 @@
-"""Reads a cached part against its receipt, and rebuilds it if it is damaged or gone."""
+"""Gives later stages a part's ledger and bytes, and builds again whatever is damaged or gone."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pyarrow as pa
-import xxhash
 
+from cuvee.core import arrow
 from cuvee.core.errors import TransientError
 from cuvee.core.threads import read_ahead
+from cuvee.core.units import MIB
 from cuvee.parts import ledger
 from cuvee.parts.build import build_part
-from cuvee.parts.metadata import TOKEN_BLOCK_SIZE, PartMetadata, load_receipt, part_key
+from cuvee.parts.folders import part_key
+from cuvee.parts.joining import PartTables, load_tables
+from cuvee.parts.layers import DamagedLayerError, PayloadReader, discard_layer
+from cuvee.parts.metadata import PartMetadata, load_metadata
 from cuvee.parts.trust import distrusted_versions
 from cuvee.sources.cuts import Part
-from cuvee.store import MissingKeyError
 from cuvee.store.runs import Run
 
 log = logging.getLogger(__name__)
 
-# At most about 40 MB of ledger, which bounds the memory that reading ahead takes.
+# At most about 40 MB of tables, which bounds the memory that reading ahead takes.
 _MOST_ROWS_AHEAD = 2**18
+# Smaller pieces are joined, so that rows which lie apart cost no more to write than neighbours.
+_PIECE_SIZE = MIB
 
 
 class PartReader:
+    """A part under one source's recipe. Opening it builds the part if that has not been done."""
+
     def __init__(
-        self, run: Run, source: int, part: Part, known: PartMetadata | None = None
+        self,
+        run: Run,
+        source: int,
+        part: Part,
+        metadata: PartMetadata | None = None,
+        tables: PartTables | None = None,
     ) -> None:
         self._run, self._source, self.part = run, source, part
         self.key = part_key(part, run.recipe(source))
-        metadata = known or load_receipt(run, source, part, distrusted_versions(run))
+        metadata = metadata or load_metadata(run, source, part, distrusted_versions(run))
         self.metadata = metadata or build_part(run, source, part)
+        self._tables = tables
+        self._payloads = PayloadReader(run.store)
+        self._new_layers: set[str] = set()
 
-    def ledger(self, fetched: bytes | None = None) -> Iterator[pa.Table]:
-        """`fetched` is the ledger as it was read ahead, which is checked like any other read."""
-        if fetched is None or xxhash.xxh3_128_hexdigest(fetched) != self.metadata.ledger_hash:
-            fetched = self._checked("parquet", 0, None, lambda metadata: metadata.ledger_hash)
-        return ledger.read_groups(fetched)
-
-    def read(self, suffix: str, start: int, end: int) -> Iterator[tuple[int, memoryview]]:
-        """The bytes in `[start, end)` of one of its files, in pieces, each with its position."""
-        if start == end:
-            return
-        for block in range(start // TOKEN_BLOCK_SIZE, -(-end // TOKEN_BLOCK_SIZE)):
-            first = block * TOKEN_BLOCK_SIZE
-            data = self._block(suffix, block)
-            yield max(start, first), memoryview(data)[max(start - first, 0) : end - first]
-
-    def _block(self, suffix: str, block: int) -> bytes:
-        def expected(metadata: PartMetadata) -> str:
-            return {"bin": metadata.token_hashes, **metadata.side_hashes}[suffix][block]
-
-        start = block * TOKEN_BLOCK_SIZE
-        return self._checked(suffix, start, start + TOKEN_BLOCK_SIZE, expected)
-
-    def _checked(
-        self, suffix: str, start: int, end: int | None, expected: Callable[[PartMetadata], str]
-    ) -> bytes:
-        store, key = self._run.store, f"{self.key}.{suffix}"
+    def ledger(self, with_signatures: bool = False) -> Iterator[pa.Table]:
+        """A line for each row, with the columns of `PART_SCHEMA` and the sizes of its payloads."""
+        tables, self._tables = self._tables, None
         for may_rebuild in (True, False):
-            with suppress(MissingKeyError):
-                data = store.read(key, start, end)
-                if xxhash.xxh3_128_hexdigest(data) == expected(self.metadata):
-                    return data
+            tables = tables or load_tables(self._run, self._source, self.metadata, with_signatures)
+            if tables:
+                return tables.joined()
             if may_rebuild:
-                log.warning("%s is damaged or gone; building it again", store.uri(key))
-                self.metadata = build_part(self._run, self._source, self.part)
-        hint = "check the store's disk, and run again"
-        raise TransientError(f"{store.uri(key)} does not read back as it was written", hint)
+                self._rebuild(self.metadata.decisions)
+        raise self._unreliable_store(self.key)
+
+    def read(self, suffix: str, rows: pa.Table) -> Iterator[memoryview]:
+        """The bytes in one payload of some lines of the ledger: those kept, back to back."""
+        done = 0
+        while True:
+            try:
+                for piece in _joined_if_small(self._pieces(suffix, rows, skip=done)):
+                    yield piece
+                    done += len(piece)
+                return
+            except DamagedLayerError as damage:
+                rows = self._repaired(damage.key, rows)
+
+    def _pieces(self, suffix: str, rows: pa.Table, skip: int) -> Iterator[memoryview]:
+        for layer, start, end in _extents(suffix, rows):
+            yield from self._payloads.read(layer, suffix, min(start + skip, end), end)
+            skip = max(skip - (end - start), 0)
+
+    def _repaired(self, layer: str, rows: pa.Table) -> pa.Table:
+        """The same lines of the ledger, pointing to facts that have been measured again."""
+        if layer in self._new_layers:
+            raise self._unreliable_store(layer)
+        known = {info.key for info in self.metadata.layers}
+        if layer in known:
+            discard_layer(self._run.store, layer)
+            self._rebuild(layer)
+        first = int(arrow.numbers(rows, "row")[0])
+        fresh = pa.concat_tables(self.ledger()).slice(first, len(rows))
+        # These lines may have duplicates as dropped rows, which the part's own ledger has not.
+        return fresh.set_column(fresh.schema.get_field_index("dropped"), "dropped", rows["dropped"])
+
+    def _rebuild(self, damaged: str) -> None:
+        log.warning("%s is damaged or gone; building it again", self._run.store.uri(damaged))
+        before = {info.key for info in self.metadata.layers}
+        self.metadata = build_part(self._run, self._source, self.part)
+        if self.metadata.built_by:
+            self._new_layers.update({info.key for info in self.metadata.layers} - before)
+
+    def _unreliable_store(self, key: str) -> TransientError:
+        message = f"{self._run.store.uri(key)} does not read back as it was written"
+        return TransientError(message, "check the store's disk, and run again")
 
 
-def with_ledgers(
-    run: Run, source: int, parts: Iterable[tuple[Part, PartMetadata | None]]
-) -> Iterator[tuple[PartReader, bytes | None]]:
-    """Ledgers are fetched ahead, but nothing is built ahead."""
-    recipe = run.recipe(source)
+def readers_of(
+    run: Run,
+    source: int,
+    parts: Iterable[tuple[Part, PartMetadata | None]],
+    with_signatures: bool = False,
+) -> Iterator[PartReader]:
+    """A reader for each part. Their tables are fetched ahead, but nothing is built ahead."""
 
     def fetch(
         found: tuple[Part, PartMetadata | None],
-    ) -> tuple[Part, PartMetadata | None, bytes | None]:
+    ) -> tuple[Part, PartMetadata | None, PartTables | None]:
         part, metadata = found
-        with suppress(MissingKeyError):
-            if metadata and metadata.rows <= _MOST_ROWS_AHEAD:
-                return part, metadata, run.store.read(f"{part_key(part, recipe)}.parquet")
-        return part, metadata, None
+        if metadata is None or metadata.rows > _MOST_ROWS_AHEAD:
+            return part, metadata, None
+        return part, metadata, load_tables(run, source, metadata, with_signatures)
 
-    for part, metadata, data in read_ahead(fetch, parts):
-        yield PartReader(run, source, part, metadata), data
+    for part, metadata, tables in read_ahead(fetch, parts):
+        yield PartReader(run, source, part, metadata, tables)
+
+
+def _extents(suffix: str, rows: pa.Table) -> Iterator[tuple[str, int, int]]:
+    """The layer and the range of bytes of each run of kept rows that lie side by side."""
+    sizes = arrow.numbers(rows, f"{suffix}_size")
+    wanted = ledger.kept(rows) & (sizes > 0)
+    if not wanted.any():
+        return iter(())
+    codes, layers = arrow.label_codes(rows, f"{suffix}_layer")
+    codes, starts = codes[wanted], arrow.numbers(rows, f"{suffix}_start")[wanted]
+    ends = starts + sizes[wanted]
+    continues = (codes[1:] == codes[:-1]) & (starts[1:] == ends[:-1])
+    is_first, is_last = np.append(True, ~continues), np.append(~continues, True)
+    names = [layers[code] for code in codes[is_first].tolist()]
+    return zip(names, starts[is_first].tolist(), ends[is_last].tolist(), strict=True)
+
+
+def _joined_if_small(pieces: Iterator[memoryview]) -> Iterator[memoryview]:
+    held: list[memoryview] = []
+    size = 0
+    for piece in pieces:
+        held.append(piece)
+        size += len(piece)
+        if size >= _PIECE_SIZE:
+            yield piece if len(held) == 1 else memoryview(b"".join(held))
+            held, size = [], 0
+    if held:
+        yield memoryview(b"".join(held))

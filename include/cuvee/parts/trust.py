@@ -26,17 +26,17 @@ def fastokens_version() -> str:
 
 def distrusted_versions(run: Run) -> list[str]:
     """Read anew at each call, because another worker may have added to them."""
-    if not run.resolved.encoding:
+    if not run.resolved.digests.engine:
         return []
     try:
-        return run.store.load(keys.distrusted(run.resolved.encoding), list[str])
+        return run.store.load(keys.distrusted(run.resolved.digests.engine), list[str])
     except MissingKeyError:
         return []
 
 
 def distrust_fastokens(run: Run) -> None:
     versions = sorted({*distrusted_versions(run), fastokens_version()})
-    run.store.save(keys.distrusted(run.resolved.encoding), versions)
+    run.store.save(keys.distrusted(run.resolved.digests.engine), versions)
 
 
 def again_if_caught(run: Run, work: Callable[[], T]) -> T:

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -12,9 +12,12 @@ from cuvee.core.errors import StoreError, TransientError
 from cuvee.core.threads import read_ahead
 from cuvee.outputs.published import Release, all_releases
 from cuvee.parts.folders import cache_folders
+from cuvee.parts.layers import is_layer_file, layer_of
+from cuvee.parts.metadata import METADATA_SUFFIX, PartMetadata
 from cuvee.releases.pointer import read_latest
 from cuvee.store import Store, keys, leases
 from cuvee.store.base import Stat
+from cuvee.store.sealed import cached_value
 
 # Failure reports and remembered lookups belong to no release, and are small.
 _KEPT_FOR_SECONDS = 30 * 24 * 3600
@@ -34,6 +37,8 @@ _SWEPT = (
 
 
 class Collection(Struct, frozen=True):
+    """What `gc` removed, or would remove. Files and bytes are counted by top-level folder."""
+
     deleted: bool
     releases: list[str]
     files: dict[str, int]
@@ -42,14 +47,18 @@ class Collection(Struct, frozen=True):
 
 
 def collect(store: Store, keep: int | None = None, delete: bool = False) -> Collection:
-    """With `keep`, each blend keeps that many of its newest releases, and its latest."""
+    """Find the garbage, and with `delete`, remove it.
+
+    With `keep`, each blend keeps that many of its newest releases, and its latest.
+    """
     # Listing is slow, so it comes before the marker that makes builds wait.
     stats = [stat for folder in _SWEPT for stat in store.walk(folder) if keys.is_ours(stat.key)]
+    layers_named = _layers_named(store, stats)
     with _marker(store) if delete else _no_marker() as (now, renew):
-        # Claims before manifests: a build that ends in between has published by then.
+        # Leases before manifests: a build that ends in between has published by then.
         runs = leases.living_runs(store, now)
-        needed = {unit for units in runs.values() for unit in units}
-        needed |= {f"{keys.RUNS}/{run}" for run in runs}
+        leased = {unit for units in runs.values() for unit in units}
+        needed = leased | {f"{keys.RUNS}/{run}" for run in runs}
         dropped = []
         for blend in store.children(keys.BLENDS):
             latest, _ = read_latest(store, blend)
@@ -60,7 +69,12 @@ def collect(store: Store, keep: int | None = None, delete: bool = False) -> Coll
                     needed.update(_needs(release))
                 else:
                     dropped.append(release)
-        garbage = [stat for stat in stats if _is_garbage(stat, needed, now)]
+        used_layers = {key for unit in needed for key in layers_named.get(unit, ())}
+        garbage = [
+            stat
+            for stat in stats
+            if _is_garbage(stat, needed, now) or _is_unused_layer(stat, used_layers, leased)
+        ]
         if delete:
             # What vouches for other files goes first, so that an interruption misleads no one.
             manifests = [release.key("manifest.json") for release in dropped]
@@ -83,6 +97,25 @@ def _needs(release: Release) -> Iterator[str]:
     yield from map(keys.unit, release.shared_files())
     for source in release.manifest.sources:
         yield from cache_folders(release.listing(source), source.recipe)
+
+
+def _layers_named(store: Store, stats: list[Stat]) -> dict[str, set[str]]:
+    """For each folder of ledgers, the layers that its parts rest on."""
+    in_parts = (stat.key for stat in stats if stat.key.startswith(f"{keys.PARTS}/"))
+    metadata_keys = [key for key in in_parts if key.endswith(METADATA_SUFFIX)]
+    loaded = read_ahead(lambda key: cached_value(store, key, PartMetadata), metadata_keys, 16)
+    named = defaultdict[str, set[str]](set)
+    for key, metadata in zip(metadata_keys, loaded, strict=True):
+        if metadata:
+            named[keys.unit(key)].update(layer.key for layer in metadata.layers)
+    return named
+
+
+def _is_unused_layer(stat: Stat, used_layers: set[str], leased: set[str]) -> bool:
+    """Recipes share a folder of facts, so one that is kept may hold layers that none needs."""
+    if not is_layer_file(stat.key) or keys.unit(stat.key) in leased:
+        return False
+    return layer_of(stat.key) not in used_layers
 
 
 def _is_garbage(stat: Stat, needed: set[str], now: float) -> bool:

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from cuvee.core import arrow
 from cuvee.curation.dedup.index import DuplicateIndex, duplicate_index
 from cuvee.parts import ledger
-from cuvee.parts.metadata import PartMetadata, parts_with_receipts
-from cuvee.parts.reader import PartReader, with_ledgers
+from cuvee.parts.metadata import PartMetadata, parts_of
+from cuvee.parts.reader import PartReader, readers_of
 from cuvee.selection.matches import Duplicates
 from cuvee.sources.cuts import Part
 from cuvee.spec.blend import Blend
@@ -30,20 +30,21 @@ _CAUTIOUS_WAVES = 4
 
 
 class Deduplicator:
+    """Matches a blend's documents, source after source, against all that rank above them."""
+
     def __init__(self, run: Run, index: DuplicateIndex) -> None:
         self._run, self._index, self._first_rank = run, index, 0
 
-    def parts(
-        self, source: int, needed: Needed
-    ) -> Iterator[tuple[PartReader, bytes | None, Duplicates]]:
+    def parts(self, source: int, needed: Needed) -> Iterator[tuple[PartReader, Duplicates]]:
+        """A source's parts in order, each with the duplicates among its rows."""
         run, rank = self._run, self._first_rank
         for wave in _waves(run, source, needed):
             self._add(source, wave, rank)
             self._index.match_from(rank)
-            for reader, fetched in with_ledgers(run, source, wave):
+            for reader in readers_of(run, source, wave):
                 start, rank = rank, rank + reader.metadata.rows
                 columns = self._index.matches(start, rank)
-                yield reader, fetched, Duplicates(duplicate_reason(run.blend), *columns)
+                yield reader, Duplicates(duplicate_reason(run.blend), *columns)
 
     def cut(self, rows_read: int) -> None:
         """Ends a source. Its rows past the cut count for nothing."""
@@ -52,29 +53,26 @@ class Deduplicator:
 
     def _add(self, source: int, wave: _Wave, rank: int) -> None:
         spec = self._run.blend.sources[source]
-        for reader, fetched in with_ledgers(self._run, source, wave):
-            for rows in reader.ledger(fetched):
+        for reader in readers_of(self._run, source, wave, with_signatures=True):
+            for rows in reader.ledger(with_signatures=True):
                 # Two images may well have the same caption, and each needs its own.
                 kept = np.flatnonzero(ledger.kept(rows) & (not spec.join))
-                labels = (
-                    arrow.dictionary(kept * 0, [text])
-                    for text in (spec.name, reader.part.file.name)
-                )
+                first_label = np.zeros(len(kept), np.int32)
                 columns = {
                     "rank": rank + kept,
-                    **dict(zip(("source", "file"), labels, strict=True)),
+                    "source": arrow.dictionary(first_label, [spec.name]),
+                    "file": arrow.dictionary(first_label, [reader.part.file.name]),
                     "offset": arrow.numbers(rows, "offset")[kept],
-                    **{
-                        key: values[kept]
-                        for key, values in key_columns(self._run.blend, rows).items()
-                    },
                 }
+                for name, values in _key_columns(self._run.blend, rows).items():
+                    columns[name] = values[kept]
                 self._index.add(pa.table({key: arrow.array(c) for key, c in columns.items()}))
                 rank += len(rows)
 
 
 @contextmanager
 def deduplicator(run: Run) -> Iterator[Deduplicator | None]:
+    """A deduplicator with a temporary index, or None if the blend has no `dedup`."""
     if run.blend.dedup is None:
         yield None
     else:
@@ -83,6 +81,7 @@ def deduplicator(run: Run) -> Iterator[Deduplicator | None]:
 
 
 def duplicate_reason(blend: Blend) -> str:
+    """How ledgers name the reason for dropping a duplicate."""
     return f"dedup.{blend.dedup.method}" if blend.dedup else ""
 
 
@@ -90,25 +89,28 @@ def match_keys(blend: Blend) -> list[tuple[str, ...]]:
     """Two documents match if they agree on all the columns of any one key."""
     if blend.dedup and blend.dedup.method == "near":
         return [(f"band{band}",) for band in range(blend.dedup.bands)]
-    return [("high", "low")]
+    return [("hash_high", "hash_low")]
 
 
-def key_columns(blend: Blend, rows: pa.Table) -> dict[str, NDArray[np.uint64]]:
+def _key_columns(blend: Blend, rows: pa.Table) -> dict[str, NDArray[np.uint64]]:
     if blend.dedup and blend.dedup.method == "near":
         return {name: arrow.numbers(rows, name) for (name,) in match_keys(blend)}
-    return dict(zip(("high", "low"), ledger.hash_words(rows).astype(np.uint64).T, strict=True))
+    high, low = ledger.hash_words(rows).astype(np.uint64).T
+    return {"hash_high": high, "hash_low": low}
 
 
 def _waves(run: Run, source: int, needed: Needed) -> Iterator[_Wave]:
     """Each wave costs a pass over the index, so they take ever more of what is cached."""
-    parts = parts_with_receipts(run, source)
+    parts = parts_of(run, source)
     upcoming = next(parts, None)
     for number in count():
         wave: _Wave = []
         (tokens, rows), share = needed(), 0.0
         while upcoming:
             part, metadata = upcoming
-            if share >= (2 ** (number + 1) if metadata else 2 ** max(number - _CAUTIOUS_WAVES, 0)):
+            # `share` is what the wave holds, as a multiple of what the source still needs.
+            doublings = number + 1 if metadata else max(number - _CAUTIOUS_WAVES, 0)
+            if share >= 2**doublings:
                 break
             metadata = PartReader(run, source, part, metadata).metadata
             wave.append((part, metadata))

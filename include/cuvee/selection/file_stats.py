@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from cuvee.parts.metadata import Example
+from cuvee.parts.examples import Example
 from cuvee.sources.cuts import Part
 
 

@@ -1,4 +1,4 @@
-"""Segments: the runs of selected rows that each become one ledger and a shard for each split."""
+"""Shard plans: the runs of selected rows that each become one ledger and a shard for each split."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct, field
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from cuvee.core import arrow
@@ -14,7 +15,7 @@ from cuvee.core.errors import source_context
 from cuvee.core.hashing import digest
 from cuvee.core.jobs import Job, ProgressCallback
 from cuvee.parts import ledger
-from cuvee.parts.metadata import part_identity
+from cuvee.selection.identity import shard_plan_identity
 from cuvee.selection.matches import Duplicates
 from cuvee.sources.cuts import Part
 from cuvee.spec.manifest import Ledger, Shard
@@ -36,11 +37,13 @@ class PartSlice(Struct):
     lines_before: int | None
     """The file's lines before this part, or None where parts are not read in order."""
     matches: str = ""
-    """The digest of the part's duplicates, if it has any, which names a note of the run."""
+    """The digest of the part's duplicates, if it has any, under which the run's state has them."""
     tokens: int = 0
 
 
 class ShardPlan(Struct, frozen=True):
+    """Neighbouring rows of one source. `key` names all that decides the bytes made from them."""
+
     key: str
     source: int
     slices: list[PartSlice]
@@ -48,10 +51,13 @@ class ShardPlan(Struct, frozen=True):
 
     @property
     def has_matches(self) -> bool:
+        """Whether any of its rows is a duplicate."""
         return any(part_slice.matches for part_slice in self.slices)
 
 
 class ShardMetadata(Struct, frozen=True):
+    """What `assemble` wrote for a shard plan. It is saved last, and so vouches for the files."""
+
     ledger: Ledger
     shards: list[Shard]
     write_checksums: list[str] = field(name="witnesses")
@@ -62,6 +68,7 @@ class ShardMetadata(Struct, frozen=True):
 
     @property
     def paths(self) -> list[str]:
+        """The keys of the files that it describes."""
         pairs = [f"{shard.prefix}.{kind}" for shard in self.shards for kind in ("bin", "idx")]
         return [*pairs, self.ledger.path]
 
@@ -69,7 +76,7 @@ class ShardMetadata(Struct, frozen=True):
 def shard_jobs(
     task_ref: TaskRef, work: Callable[[Run, ShardPlan, ProgressCallback], object]
 ) -> list[Job]:
-    """A job for each segment of a batch."""
+    """A job for each shard plan of a batch."""
     run = open_run(task_ref)
 
     def do(shard_plan: ShardPlan, advance: ProgressCallback) -> None:
@@ -83,10 +90,12 @@ def shard_jobs(
 
 
 def shard_prefix(shard_plan: str, split: str) -> str:
+    """Where a shard lies, without `.bin` or `.idx`."""
     return f"{keys.SHARDS}/{digest(shard_plan, split)}"
 
 
 def metadata_key(shard_plan: str) -> str:
+    """Where a shard plan's `ShardMetadata` lies."""
     return f"{keys.LEDGERS}/{shard_plan}.json"
 
 
@@ -109,14 +118,18 @@ class ShardPlanner:
         self._sizes = [0]
         self._matches: dict[Part, str] = {}
 
-    def note_matches(self, part: Part, matches: Duplicates) -> None:
+    def add_duplicates(self, part: Part, matches: Duplicates) -> None:
+        """Leave a part's duplicates in the run's state, for `assemble`."""
         if matches.rows:
             self._matches[part] = digest(matches)
             self._run.save(f"matches/{self._matches[part]}", matches)
 
     def add(self, part_slice: PartSlice, rows: pa.Table) -> None:
+        """Append the next rows, beginning a new shard wherever one is full."""
         tokens, recipe = arrow.numbers(rows, "tokens"), self._run.recipe(self._source)
-        sizes = lengths_of(rows, recipe) * (self._token_size if recipe.is_tokenized else 1)
+        sizes = lengths_of(rows, recipe)
+        if recipe.is_tokenized:
+            sizes = sizes * self._token_size
         costs = np.maximum(sizes, self._least_cost)
         ends, done = np.concatenate([[0], np.cumsum(costs)]), 0
         while done < len(tokens):
@@ -125,22 +138,13 @@ class ShardPlanner:
                 self._sizes.append(0)
             room = self._limit - self._sizes[-1]
             stop = min(int(np.searchsorted(ends, ends[done] + room)), len(tokens))
-            start = part_slice.start + done
-            count = int(tokens[done:stop].sum())
-            self._extend(
-                PartSlice(
-                    part_slice.part,
-                    start,
-                    part_slice.start + stop,
-                    part_slice.lines_before,
-                    "",
-                    count,
-                )
-            )
+            first, count = part_slice.start, int(tokens[done:stop].sum())
+            self._extend(replace(part_slice, start=first + done, stop=first + stop, tokens=count))
             self._sizes[-1] += int(ends[stop] - ends[done])
             done = stop
 
     def finish(self) -> list[ShardPlan]:
+        """The source's shard plans, in order."""
         # A sliver of a shard could be too small for Megatron to split.
         if len(self._sizes) > 1 and self._sizes[-1] < self._limit / 4:
             size = self._sizes.pop()
@@ -163,11 +167,9 @@ class ShardPlanner:
             slices.append(part_slice)
 
     def _key(self, slices: list[PartSlice]) -> str:
-        recipe, holdout = self._run.recipe(self._source), self._run.blend.holdout
-        rows = [(part_identity(p.part, recipe), p.part.file.name, p.start, p.stop) for p in slices]
-        matches = [
-            (index, part_slice.matches)
-            for index, part_slice in enumerate(slices)
-            if part_slice.matches
-        ]
-        return digest(rows, float(holdout.valid), float(holdout.test), *matches)
+        return shard_plan_identity(
+            slices=[(one.part, one.start, one.stop) for one in slices],
+            duplicates=[one.matches for one in slices],
+            recipe=self._run.recipe(self._source),
+            holdout=self._run.blend.holdout,
+        )

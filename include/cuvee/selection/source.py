@@ -8,8 +8,11 @@ import pyarrow as pa
 
 from cuvee.core import arrow
 from cuvee.parts import ledger
-from cuvee.parts.metadata import parts_with_receipts
-from cuvee.parts.reader import with_ledgers
+from cuvee.parts.build import add_excerpts
+from cuvee.parts.examples import EXAMPLES_PER_REASON, Example
+from cuvee.parts.layers import LayerInfo
+from cuvee.parts.metadata import parts_of
+from cuvee.parts.reader import PartReader, readers_of
 from cuvee.selection.dedup import Deduplicator
 from cuvee.selection.matches import NO_DUPLICATES, without_duplicates
 from cuvee.selection.shard_plans import PartSlice, ShardPlan, ShardPlanner, lengths_of
@@ -25,17 +28,35 @@ _HOPELESS_ROWS = 100_000
 
 @dataclass
 class PartsUsed:
+    """What a run's report says of the parts that its selection drew on."""
+
     built: dict[str, bool] = field(default_factory=dict)
-    why_slow: set[str | None] = field(default_factory=set)
-    fallback_documents: int = 0
+    """By each part's key, whether this run had to read it."""
+    token_layers: dict[str, LayerInfo] = field(default_factory=dict)
     narrow_samples: dict[int, str] = field(default_factory=dict)
+    """A warning for each source whose sample draws on few of its files."""
+
+    def add(self, run: Run, reader: PartReader) -> None:
+        """Count a part, once however many sources use it."""
+        self.built[reader.key] = reader.metadata.built_by == run.id
+        self.token_layers.update({one.key: one for one in reader.metadata.layers if one.encoding})
+
+    @property
+    def engine(self) -> str:
+        """The library that made the tokens: fastokens, if it made any."""
+        if any(layer.fastokens for layer in self.token_layers.values()):
+            return "fastokens"
+        return "transformers" if self.token_layers else "none"
 
     @property
     def warnings(self) -> list[str]:
-        reasons = sorted(filter(None, self.why_slow))
+        """What the user should know of how the parts were tokenized and sampled."""
+        layers = self.token_layers.values()
+        reasons = sorted({layer.why_slow for layer in layers if layer.why_slow})
         found = [f"tokenized with transformers, which is slow: {reason}" for reason in reasons]
-        if count := self.fallback_documents:
-            found.append(f"fastokens refused {count:,} documents, so transformers encoded those")
+        refused = sum(layer.fallback_documents for layer in layers)
+        if refused:
+            found.append(f"fastokens refused {refused:,} documents, so transformers encoded those")
         return [*found, *self.narrow_samples.values()]
 
 
@@ -48,6 +69,7 @@ def select_source(
     shard_size: int | None,
     duplicates: Deduplicator | None = None,
 ) -> tuple[SourceStats, list[ShardPlan]]:
+    """Take a source's rows until it has `budget` training tokens, or `max_rows` have been read."""
     planner = ShardPlanner(run, source, shard_size)
     stats, lines = SourceStats(), 0
 
@@ -61,35 +83,34 @@ def select_source(
     if duplicates:
         parts = duplicates.parts(source, needed)
     else:
-        readers = with_ledgers(run, source, parts_with_receipts(run, source))
-        parts = ((reader, fetched, NO_DUPLICATES) for reader, fetched in readers)
-    for reader, fetched, matches in parts:
+        readers = readers_of(run, source, parts_of(run, source))
+        parts = ((reader, NO_DUPLICATES) for reader in readers)
+    for reader, matches in parts:
         part = reader.part
-        lines = lines if part.first else 0
+        if part.first == 0:
+            lines = 0
+        # A sample jumps about in its file, so its rows' lines are not known.
         lines_before = lines if part.seed is None or part.blocks == 1 else None
-        taken, readable = 0, stats.read - stats.rows.unreadable
-        for rows in reader.ledger(fetched):
-            rows = without_duplicates(rows, taken, matches) if matches.rows else rows
+        taken, readable_before = 0, stats.read - stats.rows.unreadable
+        for rows in reader.ledger():
+            if matches.rows:
+                rows = without_duplicates(rows, taken, matches)
             rows = _up_to_cut(run, source, rows, stats, budget, max_rows)
             keep_examples(stats, duplicate_examples(rows, taken, matches), part, lines_before)
-            part_slice = PartSlice(part, taken, taken + len(rows), lines_before)
-            planner.add(part_slice, rows)
+            planner.add(PartSlice(part, taken, taken + len(rows), lines_before), rows)
             taken += len(rows)
             if is_full():
                 break
-        planner.note_matches(part, matches.between(0, taken))
-        metadata = reader.metadata
-        lines += metadata.lines
-        examples = [example for example in metadata.examples if example.row < taken]
+        planner.add_duplicates(part, matches.between(0, taken))
+        lines += reader.metadata.lines
+        examples = _examples(run, source, reader, taken, stats)
         keep_examples(stats, examples, part, lines_before)
-        used.fallback_documents += 0 if reader.key in used.built else metadata.fallback_documents
-        used.built[reader.key] = metadata.built_by == run.id
-        if run.recipe(source).is_tokenized:
-            used.why_slow.add(metadata.why_slow)
+        used.add(run, reader)
         unreadable = stats.rows.unreadable
-        stats.files.add(part, taken == metadata.rows, stats.read - unreadable > readable, examples)
+        is_whole = taken == reader.metadata.rows
+        stats.files.add(part, is_whole, stats.read - unreadable > readable_before, examples)
         if is_full():
-            _note_narrow_sample(run, source, part, len(stats.files.blocks_read), used)
+            _warn_if_narrow(run, source, part, len(stats.files.blocks_read), used)
             break
         if part.seed is not None and unreadable == stats.read > _HOPELESS_ROWS:
             break
@@ -98,7 +119,20 @@ def select_source(
     return stats, planner.finish()
 
 
-def _note_narrow_sample(run: Run, source: int, last: Part, drawn_on: int, used: PartsUsed) -> None:
+def _examples(
+    run: Run, source: int, reader: PartReader, taken: int, stats: SourceStats
+) -> list[Example]:
+    """A part's examples before the cut. The file is read only if one will be shown."""
+    metadata = reader.metadata
+    for example in metadata.examples:
+        will_be_shown = example.row < taken and stats.examples[example.reason] < EXAMPLES_PER_REASON
+        if will_be_shown and example.excerpt is None:
+            metadata = add_excerpts(run, source, reader.part, metadata)
+            break
+    return [example for example in metadata.examples if example.row < taken]
+
+
+def _warn_if_narrow(run: Run, source: int, last: Part, drawn_on: int, used: PartsUsed) -> None:
     spec, files = run.blend.sources[source], len(run.files(source))
     if spec.files_at_once <= drawn_on < files and split_info(run.store, last.file).whole:
         used.narrow_samples[source] = (

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cuvee.core import arrow
 from cuvee.core.errors import SourceError, abbreviate
 from cuvee.curation.records import null_label
-from cuvee.parts.metadata import EXAMPLES_PER_REASON, Example
+from cuvee.parts.examples import EXAMPLES_PER_REASON, Example
 from cuvee.selection.file_stats import FileStats
 from cuvee.selection.matches import Duplicates
 from cuvee.sources.cuts import Part
@@ -86,7 +86,8 @@ def keep_examples(
                 lines_before + example.line if example.line and lines_before is not None else None
             )
             place = (part.file.name, example.offset, line)
-            stats.rejected.append(Rejected(example.reason, *place, example.detail, example.excerpt))
+            excerpt = example.excerpt or ""
+            stats.rejected.append(Rejected(example.reason, *place, example.detail, excerpt))
 
 
 def duplicate_examples(rows: pa.Table, first_row: int, matches: Duplicates) -> list[Example]:

@@ -1,8 +1,6 @@
 """A blend's `curation` steps and its `dedup`. `docs/curation.md` describes every key."""
 
 import re
-from functools import cache
-from importlib.metadata import EntryPoint, entry_points
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -15,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from cuvee.core.kinds import Kinds
 from cuvee.core.plain_yaml import typed_scalars
 from cuvee.spec.fields import (
     Count,
@@ -29,7 +28,25 @@ from cuvee.spec.fields import (
 from cuvee.spec.place import Place
 
 S = TypeVar("S", bound=Section)
-ENTRY_POINTS = "cuvee.curation"
+# Each is a `cuvee.curation.step.Step`. A team's own steps come by entry point.
+STEPS = Kinds(
+    "cuvee.curation",
+    {
+        "where": "cuvee.curation.filters.where:WhereStep",
+        "language": "cuvee.curation.filters.simple:LanguageStep",
+        "token_count": "cuvee.curation.filters.token_count:TokenCountStep",
+        "reasoning_format": "cuvee.curation.filters.simple:ReasoningFormatStep",
+        "turn_order": "cuvee.curation.filters.simple:TurnOrderStep",
+        "tool_calls": "cuvee.curation.filters.simple:ToolCallsStep",
+        "gopher_quality": "cuvee.curation.filters.simple:GopherQualityStep",
+        "gopher_repetition": "cuvee.curation.filters.simple:GopherRepetitionStep",
+        "c4": "cuvee.curation.filters.simple:C4Step",
+        "fineweb": "cuvee.curation.filters.simple:FineWebStep",
+        "media": "cuvee.curation.filters.media:MediaStep",
+        "redact": "cuvee.curation.filters.redact:RedactStep",
+        "decontaminate": "cuvee.curation.filters.simple:DecontaminateStep",
+    },
+)
 MEASURES = ("width", "height", "aspect_ratio", "seconds", "bytes")
 _MODEL = re.compile(r"hf://(datasets/)?[\w.-]+/[\w.-]+(@[\w.-]+)?/.+|(?!\w+://).+")
 
@@ -218,11 +235,6 @@ class Plugin(Section):
     settings: Annotated[dict[str, Any], BeforeValidator(typed_scalars)] = {}
 
 
-@cache
-def installed_plugins() -> dict[str, EntryPoint]:
-    return {point.name: point for point in entry_points(group=ENTRY_POINTS)}
-
-
 class _Step(Section):
     """Exactly one field is set."""
 
@@ -260,9 +272,8 @@ def _one_step(given: Any) -> Any:
     settings = {} if settings is None else settings
     if name in _Step.model_fields:
         return {name: settings}
-    if name not in installed_plugins():
-        known = [*(kind for kind in _Step.model_fields if kind != "plugin"), *installed_plugins()]
-        raise UnknownFieldError(str(name), known)
+    if name not in STEPS:
+        raise UnknownFieldError(str(name), STEPS.names)
     return {"plugin": {"name": name, "settings": settings}}
 
 

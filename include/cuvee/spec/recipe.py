@@ -2,15 +2,18 @@
 
 from typing import Any
 
-from msgspec import Struct
-from msgspec.structs import fields
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import fields, replace
 
 from cuvee.spec.blend import Blend, LongConversations, ReasoningMode, Source, TextUnit
 from cuvee.spec.media import SHAPES
 from cuvee.spec.reasons import Changed
 
-# Raise this when the same file and recipe would give other tokens or another ledger.
+# Part of every release id, and so never raised. A correction raises one of the versions below.
 ALGORITHM = 1
+# Raise a fact's version when the same row and settings would give another result. That computes
+# the fact again, and gives new ids to the blends that use it. Each step has a version of its own.
+FACT_VERSIONS = {"rows": 1, "medium": 1, "signature": 1, "record": 1, "sample": 1, "tokens": 1}
 # Says whether a row was written with reasoning `on` or `off`, as in Llama-Nemotron.
 REASONING_COLUMN = "reasoning"
 _NULLS = {
@@ -29,11 +32,14 @@ class PinnedStep(Struct, frozen=True, omit_defaults=True):
     asset: str = ""
     """The name of its model or index in the cache."""
     version: str = ""
-    """Only a team's own step has one."""
+    """Empty for a built-in step that has never been corrected."""
     columns: tuple[str, ...] = ()
+    """The source's columns that it reads."""
 
 
 class MinHash(Struct, frozen=True):
+    """The shape of a signature: `bands` of `rows` hashes each, over shingles of `words`."""
+
     bands: int
     rows: int
     words: int
@@ -48,6 +54,8 @@ class Records(Struct, frozen=True):
 
 
 class Masks(Struct, frozen=True):
+    """The settings of loss masks, for a blend whose outputs need them."""
+
     reasoning: bool
     """Whether it is trained."""
 
@@ -69,7 +77,10 @@ class Samples(Struct, frozen=True):
 
 
 class Recipe(Struct, frozen=True):
-    """A field added later needs a default, so that older manifests open and keys hold."""
+    """A source's settings, with content in place of locations. Manifests record it.
+
+    A field added later needs a default, so that older manifests open and ids hold.
+    """
 
     tokenizer: str
     """The hash of the tokenizer snapshot. Empty if the blend has none."""
@@ -89,18 +100,32 @@ class Recipe(Struct, frozen=True):
     records: Records | None = None
     masks: Masks | None = None
     samples: Samples | None = None
+    corrected: tuple[tuple[str, int], ...] | UnsetType = UNSET
+    """The facts that it uses whose version is no longer 1, each with its version."""
+
+    @property
+    def closes_texts(self) -> bool:
+        """Whether a text gets an end-of-document token, which it does by default."""
+        return self.append_eod is not False
+
+    @property
+    def closes_conversations(self) -> bool:
+        """Whether a conversation gets one. By default its template ends it."""
+        return self.append_eod is True
 
     @property
     def is_tokenized(self) -> bool:
+        """False for a blend with no tokenizer, and for a source of Energon's samples."""
         return bool(self.tokenizer) and self.samples is None
 
     @property
     def has_media(self) -> bool:
+        """Whether each row has an image, audio or video."""
         return bool(self.samples and SHAPES[self.samples.sample_type].medium)
 
     @property
     def identity(self) -> dict[str, Any]:
-        """What enters keys and ids: every field that is not at its default."""
+        """What enters ids: every field that is not at its default."""
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: value for field, value in values if value != field.default}
 
@@ -114,21 +139,18 @@ class Recipe(Struct, frozen=True):
         """What the steps and the JSONL output read, beside the content."""
         columns = [column for step in self.curation for column in step.columns]
         if self.records:
-            columns += [*self.records.columns, *[REASONING_COLUMN] * self.records.ranked]
+            columns += self.records.columns
+        if self.records and self.records.ranked:
+            columns.append(REASONING_COLUMN)
         return columns
 
 
 def recipe_for(
     blend: Blend, source: Source, tokenizer: str, curation: tuple[PinnedStep, ...]
 ) -> Recipe:
-    dedup, jsonl, masks = blend.dedup, blend.outputs.jsonl, blend.outputs.masks
-    near = dedup if dedup and dedup.method == "near" else None
-    records = Records(jsonl.columns if jsonl else (), blend.order == "curriculum")
-    samples = None
-    if source.sample_type:
-        columns, limits = tuple(source.field_columns.items()), (source.max_pixels, source.decode)
-        samples = Samples(source.sample_type, columns, source.key, source.metadata, *limits)
-    return Recipe(
+    """Gather a source's recipe from its own keys and the blend's."""
+    masks = blend.outputs.masks
+    recipe = Recipe(
         tokenizer=tokenizer,
         content_field=source.content_field,
         append_eod=source.append_eod,
@@ -142,8 +164,48 @@ def recipe_for(
         long_conversations=source.long_conversations,
         quoted_cells=source.quoted_cells,
         curation=curation,
-        minhash=MinHash(near.bands, near.rows, near.words) if near else None,
-        records=records if (jsonl or blend.outputs.energon) and not samples else None,
-        samples=samples,
+        minhash=_minhash(blend),
+        records=_records(blend, source),
+        samples=_samples(source),
         masks=Masks(masks.reasoning) if masks else None,
     )
+    return replace(recipe, corrected=_corrected_facts(recipe) or UNSET)
+
+
+def _minhash(blend: Blend) -> MinHash | None:
+    if blend.dedup is None or blend.dedup.method != "near":
+        return None
+    return MinHash(blend.dedup.bands, blend.dedup.rows, blend.dedup.words)
+
+
+def _records(blend: Blend, source: Source) -> Records | None:
+    jsonl = blend.outputs.jsonl
+    if source.sample_type or not (jsonl or blend.outputs.energon):
+        return None
+    return Records(columns=jsonl.columns if jsonl else (), ranked=blend.order == "curriculum")
+
+
+def _samples(source: Source) -> Samples | None:
+    if not source.sample_type:
+        return None
+    return Samples(
+        sample_type=source.sample_type,
+        fields=tuple(source.field_columns.items()),
+        key=source.key,
+        metadata=source.metadata,
+        max_pixels=source.max_pixels,
+        decode=source.decode,
+    )
+
+
+def _corrected_facts(recipe: Recipe) -> tuple[tuple[str, int], ...]:
+    is_used = {
+        "rows": True,
+        "medium": recipe.has_media,
+        "signature": recipe.minhash and not recipe.samples,
+        "record": recipe.records,
+        "sample": recipe.samples,
+        "tokens": recipe.is_tokenized,
+    }
+    versions = FACT_VERSIONS.items()
+    return tuple((fact, version) for fact, version in versions if version > 1 and is_used[fact])

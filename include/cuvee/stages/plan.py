@@ -11,7 +11,9 @@ from cuvee.core.threads import read_ahead
 from cuvee.core.units import GIB, MIB
 from cuvee.parts import ledger
 from cuvee.parts.build import build_part
-from cuvee.parts.metadata import PartMetadata, is_capped, part_key, parts_with_receipts
+from cuvee.parts.folders import part_key
+from cuvee.parts.lookup import ROWS, PartLayers
+from cuvee.parts.metadata import PartMetadata, is_capped, parts_of
 from cuvee.parts.reader import PartReader
 from cuvee.sources.cuts import Part, content_size
 from cuvee.spec.recipe import Recipe
@@ -24,7 +26,10 @@ from cuvee.store.runs import Run, in_batches, open_run
 MOST_BATCHES = 128
 # Loading a tokenizer costs as much as encoding 150 MB, so a task should do much more.
 BATCH_SIZE = GIB
+# How much more than its estimated need a capped source schedules.
 _MARGIN = 1.2
+# Once parts that were read before are expected to give this much of it, no new one is scheduled.
+_MARGIN_IF_READ = 0.95
 _PROBE_SIZE, _LONGEST_PROBE = MIB, 64 * MIB
 
 
@@ -40,29 +45,29 @@ class Yield:
         return Yield(self.size + other.size, self.rows + other.rows, self.tokens + other.tokens)
 
     def scaled_to(self, size: float) -> "Yield":
+        """What another amount of the source would hold at the same rate."""
         factor = size / max(self.size, 1)
         return Yield(size, self.rows * factor, self.tokens * factor)
 
 
 @dataclass
 class Schedule:
-    """A walk along a source's parts: what receipts say, and what the rest is expected to hold."""
+    """A walk along a source's parts: what the ready ones hold, and the rest are expected to."""
 
     cached: int = 0
     known: Yield = field(default_factory=Yield)
     pending: list[Part] = field(default_factory=list)
     expected: Yield = field(default_factory=Yield)
 
-    def meets(self, budget: int | None, max_rows: int | None) -> bool:
-        pairs = [
-            (budget, self.known.tokens, self.expected.tokens),
-            (max_rows, self.known.rows, self.expected.rows),
-        ]
-        return any(cap and expected >= _MARGIN * (cap - known) for cap, known, expected in pairs)
+    def meets(self, budget: int | None, max_rows: int | None, margin: float = _MARGIN) -> bool:
+        """Whether the walk has reached either cap, with a margin on what is only expected."""
+        if budget and self.expected.tokens >= margin * (budget - self.known.tokens):
+            return True
+        return bool(max_rows and self.expected.rows >= margin * (max_rows - self.known.rows))
 
 
 def plan(task_ref: TaskRef, budget: int | None = None) -> list[TaskRef]:
-    """One ticket for each batch of `download` and `process`; none if everything is cached.
+    """A reference for each batch of `download` and `process`; none if every part is ready.
 
     `budget` replaces the source's share of the blend's.
     """
@@ -91,30 +96,38 @@ def plan(task_ref: TaskRef, budget: int | None = None) -> list[TaskRef]:
 def schedule(
     run: Run, source: int, budget: int | None, guess: Callable[[], Yield] | None = None
 ) -> Schedule:
-    """Walk until the caps are met: exactly where receipts exist, and by estimate past them.
+    """Walk until the caps are met: exactly over the ready parts, and by estimate past them.
 
     A capped source's first parts are built to learn its rate, unless `guess` can supply one.
     """
-    max_rows = run.blend.sources[source].max_samples
+    max_rows, capped = run.blend.sources[source].max_samples, is_capped(run, source)
     walk, has_columns = Schedule(), False
-    for part, metadata in parts_with_receipts(run, source):
-        if metadata is None and not (has_columns or walk.known.tokens):
-            require_where_columns(run, source)
-            has_columns = True
-        walk.cached += metadata is not None
-        too_little = walk.known.size < (_PROBE_SIZE if walk.known.tokens else _LONGEST_PROBE)
-        if metadata is None and too_little and not guess and is_capped(run, source):
+    all_were_read = capped
+    for part, metadata in parts_of(run, source):
+        if metadata:
+            walk.cached += 1
+        else:
+            if not (has_columns or walk.known.tokens):
+                require_where_columns(run, source)
+                has_columns = True
+            if all_were_read and not PartLayers(run, source, part).has(ROWS):
+                all_were_read = False
+                # After a change that costs no tokenizing, the margin must not bring any about.
+                if walk.pending and walk.meets(budget, max_rows, _MARGIN_IF_READ):
+                    break
+        lacks_rate = walk.known.size < (_PROBE_SIZE if walk.known.tokens else _LONGEST_PROBE)
+        if metadata is None and lacks_rate and capped and guess is None:
             metadata = build_part(run, source, part)
-        if metadata is None:
-            rate = guess() if guess and too_little else walk.known
+        if metadata:
+            tokens = _training_tokens(run, source, part, metadata)
+            walk.known += Yield(work_size(part), metadata.rows, tokens)
+        else:
+            rate = guess() if guess and lacks_rate else walk.known
             if budget and not rate.tokens:
                 # With no rate to go by, leave it to select, which stops at a useless source.
                 break
             walk.pending.append(part)
             walk.expected = rate.scaled_to(walk.expected.size + work_size(part))
-        else:
-            tokens = _training_tokens(run, source, part, metadata)
-            walk.known += Yield(work_size(part), metadata.rows, tokens)
         if walk.meets(budget, max_rows):
             break
     return walk
@@ -126,6 +139,7 @@ def distinct_parts(parts: list[Part], recipe: Recipe) -> list[Part]:
 
 
 def work_size(part: Part) -> int:
+    """A guess at a part's bytes once they are decoded."""
     return content_size(part.file) * part.count // part.blocks
 
 

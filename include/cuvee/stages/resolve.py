@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from cuvee.config.blend_file import BlendFile, load_blend, with_overrides
 from cuvee.config.lock_file import lock_path, read_lock
 from cuvee.core.errors import BlendError, StoreError, abbreviate, require_utf8
-from cuvee.core.hashing import digest
 from cuvee.outputs.megatron.data_args import require_nameable
+from cuvee.parts.encoding import digests_of
 from cuvee.parts.folders import cache_folders
 from cuvee.releases.output_dir import require_replaceable
 from cuvee.releases.pointer import read_latest
@@ -18,7 +18,7 @@ from cuvee.spec.requests import Request, TaskRef
 from cuvee.stages.blend_checks import blend_warnings, check_expectations, require_visible
 from cuvee.stages.pins import not_covered, pin_blend, required_lock
 from cuvee.store import Store, keys, leases, open_store
-from cuvee.store.runs import Resolved, Run, open_run
+from cuvee.store.runs import Resolved, Run, TokenizerDigests, open_run
 from cuvee.tokens.snapshot import load_snapshot
 
 
@@ -79,12 +79,13 @@ def _resolve(
         needed += cache_folders(files, recipe)
     listings = [keys.unit(keys.listing(source.listing)) for source in pinned.lock.sources]
     leases.lease(store, run, needed + listings)
-    tokenizer, encoding = None, ""
+    tokenizer, digests = None, TokenizerDigests()
     if pin and blend.tokenizer:
         snapshot = load_snapshot(store, pin.sha256)
-        facts = (pin.commit, pin.sha256, snapshot.vocab_size, snapshot.eod_id)
-        tokenizer = TokenizerEntry(blend.tokenizer, *facts)
-        encoding = digest(snapshot.definition)
+        tokenizer = TokenizerEntry(
+            blend.tokenizer, pin.commit, pin.sha256, snapshot.vocab_size, snapshot.eod_id
+        )
+        digests = digests_of(snapshot)
     return Resolved(
         blend=blend.model_dump(mode="json", exclude_defaults=True),
         config_text=file.text,
@@ -99,7 +100,7 @@ def _resolve(
         requested_by=request.requested_by,
         latest_version=latest_version,
         warnings=warnings + pinned.warnings,
-        encoding=encoding,
+        digests=digests,
     )
 
 

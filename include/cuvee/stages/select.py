@@ -84,7 +84,6 @@ def _select(run: Run) -> list[TaskRef]:
     for batch, shard_plans in enumerate(in_batches(list(distinct.values()), sizes, count)):
         run.save(f"shards-{batch}", shard_plans)
         run.save(f"exports-{batch}", jobs[batch::count])
-    engine = "fastokens" if None in used.why_slow else "transformers" if used.why_slow else "none"
     made = [(export.metadata_key, export.source) for export in exports]
-    run.save("selection", Selection(sources, count, used.built, engine, used.warnings, made))
+    run.save("selection", Selection(sources, count, used.built, used.engine, used.warnings, made))
     return [run.task_ref_for(batch=batch) for batch in range(count)]

@@ -21,7 +21,20 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class TokenizerDigests(Struct, frozen=True):
+    """Names the sides of a tokenizer that can change separately. All are empty if there is none."""
+
+    engine: str = ""
+    """What fastokens is given, and so what an audit's verdict applies to."""
+    encoding: str = ""
+    """All that turns a text into a document, whatever the chat template."""
+    template: str = ""
+    """All that turns a conversation into a text."""
+
+
 class Resolved(Struct, frozen=True):
+    """What `resolve` settled. Every later stage reads this, and never the blend file."""
+
     blend: dict[str, Any]
     config_text: str
     output_dir: str | None
@@ -36,8 +49,7 @@ class Resolved(Struct, frozen=True):
     latest_version: str | None
     """The pointer when the run began. If it has moved since, this run leaves it alone."""
     warnings: list[str]
-    encoding: str = ""
-    """A digest of how the tokenizer turns text into ids, whatever its chat template."""
+    digests: TokenizerDigests
 
 
 @dataclass(frozen=True)

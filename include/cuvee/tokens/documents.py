@@ -1,169 +1,136 @@
-"""Turns a batch of rows into documents: encode its draft, cut, close and mask."""
+"""Turns texts into documents: encode them, cut them to length, and close them."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cuvee.core.errors import TokenizerError
-from cuvee.sources.readers.rows import RowBatch
 from cuvee.spec.reasons import Changed, Dropped, RowError
 from cuvee.spec.recipe import Recipe
-from cuvee.tokens.drafts import Curate, Draft, draft_of
-from cuvee.tokens.engine import GuardedEncoder
-from cuvee.tokens.tokenizer import Tokenizer
+from cuvee.tokens.tokenizer import Encoder, Tokenizer
+
+# ModelOpt cuts text at this many characters for each token allowed, before encoding it.
+CHARACTERS_PER_TOKEN = 8
 
 
-@dataclass(frozen=True)
+@dataclass
 class Documents:
-    """One entry a row. A dropped row has no tokens."""
+    """The token ids of several documents, each known by its index. A dropped one has none."""
 
     ids: NDArray[np.uint32]
+    """All of them, back to back."""
     lengths: NDArray[np.int64]
     closed: NDArray[np.bool_]
     """Whether an end-of-document token was appended."""
-    conversations: NDArray[np.bool_]
-    hashes: list[bytes]
-    dropped: dict[int, RowError]
-    changed: dict[int, set[str]]
-    masks: NDArray[np.uint8] | None = None
-    """An entry for each id, shifted: it says whether the next id is trained."""
+    dropped: dict[int, RowError] = field(default_factory=dict)
+    changed: defaultdict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
 
+    @classmethod
+    def encode(cls, encoder: Encoder, texts: list[str], framed: bool) -> "Documents":
+        """Documents that are still to be cut and closed."""
+        ids, lengths = encoder.encode(texts, framed)
+        return cls(ids, lengths, closed=np.zeros(len(texts), np.bool_))
 
-def tokenize(
-    batch: RowBatch,
-    recipe: Recipe,
-    tokenizer: Tokenizer,
-    encoder: GuardedEncoder,
-    curate: Curate | None = None,
-) -> Documents:
-    draft = draft_of(batch, recipe, tokenizer, curate)
-    is_chat = draft.is_chat
-    ids, lengths = _encode(draft, is_chat, encoder)
-    _count_special_tokens(draft, ids, lengths, is_chat, tokenizer)
+    def mark(self, indexes: list[int], change: Changed) -> None:
+        """Count these documents as changed."""
+        for index in indexes:
+            self.changed[index].add(change)
 
-    limit = recipe.max_sequence_length
-    kept = np.minimum(lengths, limit)
-    frames = np.where(is_chat, 0, tokenizer.engine.frame_length)
-    for row in np.flatnonzero(lengths <= frames).tolist():
-        draft.dropped.setdefault(row, RowError(Dropped.EMPTY))
-    for row in np.flatnonzero(lengths > limit).tolist():
-        if is_chat[row] and recipe.long_conversations == "drop":
-            # Cutting a conversation would teach the model answers that never end.
-            draft.dropped[row] = RowError(Dropped.TOO_LONG, f"{lengths[row]} tokens")
-        else:
-            draft.changed[row].add(Changed.TRUNCATED)
-    if recipe.masks:
-        _align_spans(draft, ids, lengths, kept, tokenizer)
-    kept[list(draft.dropped)] = 0
-    if (kept != lengths).any():
-        runs = np.column_stack([kept, lengths - kept]).ravel()
-        ids = ids[np.repeat(np.tile([True, False], len(kept)), runs)]
+    def longer_than(self, limit: int) -> list[int]:
+        """The indexes of the documents with more tokens than that."""
+        return [int(index) for index in np.flatnonzero(self.lengths > limit)]
 
-    closed = (kept > 0) & (~is_chat if recipe.append_eod is None else recipe.append_eod)
-    if closed.any():
-        if tokenizer.snapshot.eod_id is None:
+    def drop_empty(self, frame_length: int) -> None:
+        """Drop the documents that have no more than the tokenizer's own special tokens."""
+        for index in np.flatnonzero(self.lengths <= frame_length).tolist():
+            self.dropped.setdefault(index, RowError(Dropped.EMPTY))
+
+    def cut(self, limit: int) -> None:
+        """Remove the ids past `limit`, and all those of dropped documents."""
+        kept = np.minimum(self.lengths, limit)
+        kept[list(self.dropped)] = 0
+        if (kept != self.lengths).any():
+            # Each document is a run of ids that stay, and then a run that go.
+            runs = np.column_stack([kept, self.lengths - kept]).ravel()
+            self.ids = self.ids[np.repeat(np.tile([True, False], len(kept)), runs)]
+        self.lengths = kept
+
+    def close(self, eod_id: int | None) -> None:
+        """End each kept document with the end-of-document token."""
+        self.closed = self.lengths > 0
+        if not self.closed.any():
+            return
+        if eod_id is None:
             hint = "set `append_eod: false` on text sources, or use another tokenizer"
             raise TokenizerError("the tokenizer has no EOS token to end documents with", hint)
-        ids = np.insert(ids, np.cumsum(kept)[closed], tokenizer.snapshot.eod_id)
-    changed = draft.kept_changes
-    lengths = kept + closed
-    masks = _masks(draft, lengths, is_chat) if recipe.masks else None
-    return Documents(ids, lengths, closed, is_chat, draft.hashes, draft.dropped, changed, masks)
+        self.ids = np.insert(self.ids, np.cumsum(self.lengths)[self.closed], eod_id)
+        self.lengths = self.lengths + self.closed
 
 
-def untokenized(batch: RowBatch, recipe: Recipe, curate: Curate | None) -> Documents:
-    """For a blend without a tokenizer, whose rows are only normalised and curated."""
-    draft = draft_of(batch, recipe, None, curate)
-    is_chat = draft.is_chat
-    for row, text in enumerate(draft.texts):
-        if not (text or is_chat[row]):
-            draft.dropped.setdefault(row, RowError(Dropped.EMPTY))
-    return without_tokens(is_chat, draft.hashes, draft.dropped, draft.kept_changes)
-
-
-def without_tokens(
-    conversations: NDArray[np.bool_],
-    hashes: list[bytes],
-    dropped: dict[int, RowError],
-    changed: dict[int, set[str]],
+def encode_texts(
+    texts: list[str], recipe: Recipe, tokenizer: Tokenizer, encoder: Encoder
 ) -> Documents:
-    lengths = np.zeros(len(hashes), np.int64)
-    ids, closed = np.zeros(0, np.uint32), lengths.astype(np.bool_)
-    return Documents(ids, lengths, closed, conversations, hashes, dropped, changed)
+    """Plain texts as ModelOpt tokenizes them, with the tokenizer's special tokens around each."""
+    limit, frame_length = recipe.max_sequence_length, tokenizer.engine.frame_length
+    texts, shortened = cut_texts(texts, limit)
+    flattened = []
+    if recipe.strip_newlines:
+        flattened = [index for index, text in enumerate(texts) if "\n" in text]
+        texts = [text.replace("\n", " ") for text in texts]
+
+    documents = Documents.encode(encoder, texts, framed=True)
+    documents.mark(shortened, Changed.TRUNCATED)
+    documents.mark(flattened, Changed.NEWLINES_STRIPPED)
+    documents.mark(documents.longer_than(limit), Changed.TRUNCATED)
+    mark_special_tokens(documents, texts, texts, frame_length, tokenizer)
+    documents.drop_empty(frame_length)
+    documents.cut(limit)
+    if recipe.closes_texts:
+        documents.close(tokenizer.snapshot.eod_id)
+    return documents
 
 
-def _encode(
-    draft: Draft, is_chat: NDArray[np.bool_], encoder: GuardedEncoder
-) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
-    """Text gets the tokenizer's special tokens; a template has already written its own."""
-    if len(draft.contents) + len(draft.dropped) == len(draft.texts):
-        return encoder.encode(draft.texts, framed=False)
-    if not draft.contents:
-        return encoder.encode(draft.texts, framed=True)
-    singles = [
-        encoder.encode([text], not chat) for text, chat in zip(draft.texts, is_chat, strict=True)
-    ]
-    return np.concatenate([one[0] for one in singles]), np.concatenate([one[1] for one in singles])
+def cut_texts(texts: list[str], most_tokens: int) -> tuple[list[str], list[int]]:
+    """The texts without the characters that cannot fit, and the indexes of those that lost any."""
+    longest = most_tokens * CHARACTERS_PER_TOKEN
+    if max(map(len, texts), default=0) <= longest:
+        return texts, []
+    shortened = [index for index, text in enumerate(texts) if len(text) > longest]
+    return [text[:longest] for text in texts], shortened
 
 
-def _align_spans(
-    draft: Draft,
-    ids: NDArray[np.uint32],
-    lengths: NDArray[np.int64],
-    kept: NDArray[np.int64],
-    tokenizer: Tokenizer,
-) -> None:
-    wanted = {row: spans for row, spans in draft.spans.items() if row not in draft.dropped}
-    aligned = tokenizer.aligner.token_spans(ids, lengths, draft.texts, wanted) if wanted else ()
-    draft.spans, limits = {}, kept.tolist()
-    for row, found in aligned:
-        if isinstance(found, RowError):
-            draft.dropped[row] = found
-            continue
-        # Nothing predicts a document's first token.
-        within = ((max(start, 1), min(end, limits[row])) for start, end in found)
-        if spans := [(start, end) for start, end in within if start < end]:
-            draft.spans[row] = spans
-        else:
-            draft.dropped[row] = RowError(Dropped.MASK_EMPTY)
+def text_masks(lengths: NDArray[np.integer]) -> NDArray[np.uint8]:
+    """The loss masks of texts, which are trained in full.
 
-
-def _masks(
-    draft: Draft, lengths: NDArray[np.int64], is_chat: NDArray[np.bool_]
-) -> NDArray[np.uint8]:
-    """A text is trained in full."""
-    masks, ends = np.repeat(~is_chat, lengths).view(np.uint8), np.cumsum(lengths)
-    masks[ends[lengths > 0] - 1] = 0
-    shifts = (ends - lengths - 1).tolist()
-    for row, spans in draft.spans.items():
-        for start, end in spans:
-            masks[shifts[row] + start : shifts[row] + end] = 1
+    Masks are shifted: an entry says whether the next id is trained, so each document's last is 0.
+    """
+    masks = np.ones(int(lengths.sum()), np.uint8)
+    masks[np.cumsum(lengths)[lengths > 0] - 1] = 0
     return masks
 
 
-def _count_special_tokens(
-    draft: Draft,
-    ids: NDArray[np.uint32],
-    lengths: NDArray[np.int64],
-    is_chat: NDArray[np.bool_],
+def mark_special_tokens(
+    documents: Documents,
+    texts: list[str],
+    own_texts: list[str],
+    frame_length: int,
     tokenizer: Tokenizer,
 ) -> None:
-    """Find rows whose own text became a special token, such as an end of document."""
+    """Count the documents whose own text became a special token, such as an end of document.
+
+    `own_texts` leave out what a chat template added to `texts`.
+    """
     snapshot = tokenizer.snapshot
-    positions = np.flatnonzero(tokenizer.is_special.take(ids))
-    rows = np.searchsorted(np.cumsum(lengths), positions, "right")
-    counts = np.bincount(rows, minlength=len(lengths))
-    ends, found = np.cumsum(counts), ids[positions]
-    for row in np.flatnonzero(
-        counts > np.where(is_chat, 0, tokenizer.engine.frame_length)
-    ).tolist():
-        own = "\0".join(draft.contents.get(row) or [draft.texts[row]])
-        for number in set(found[ends[row] - counts[row] : ends[row]].tolist()):
-            if snapshot.special_ids[number] in own:
-                draft.changed[row].add(Changed.SPECIAL_TOKEN)
-            elif (
-                number == snapshot.unknown_id
-                and snapshot.special_ids[number] not in (draft.texts[row])
-            ):
-                draft.changed[row].add(Changed.UNKNOWN_TOKEN)
+    positions = np.flatnonzero(tokenizer.is_special.take(documents.ids))
+    owners = np.searchsorted(np.cumsum(documents.lengths), positions, "right")
+    counts = np.bincount(owners, minlength=len(texts))
+    ends, special_ids = np.cumsum(counts), documents.ids[positions]
+    for index in np.flatnonzero(counts > frame_length).tolist():
+        for token_id in set(special_ids[ends[index] - counts[index] : ends[index]].tolist()):
+            spelling = snapshot.special_ids[token_id]
+            if spelling in own_texts[index]:
+                documents.changed[index].add(Changed.SPECIAL_TOKEN)
+            elif token_id == snapshot.unknown_id and spelling not in texts[index]:
+                documents.changed[index].add(Changed.UNKNOWN_TOKEN)

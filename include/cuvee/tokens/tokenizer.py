@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from datetime import date
 from functools import cached_property
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cuvee.core.errors import TokenizerError
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.tokens.alignment import Aligner
 from cuvee.tokens.chat import ChatRenderer, Messages, Turn
-from cuvee.tokens.engine import Engine
+from cuvee.tokens.engine import Encoded, Engine
 from cuvee.tokens.masks import AnswerForm, answer_form
 from cuvee.tokens.omissions import TemplateHabits, template_habits
 from cuvee.tokens.snapshot import Snapshot
@@ -20,18 +21,43 @@ from cuvee.tokens.time_limit import RenderLimitError
 T = TypeVar("T")
 
 
+class Encoder(Protocol):
+    """Turns texts into token ids."""
+
+    def encode(self, texts: list[str], framed: bool) -> Encoded:
+        """`framed` puts the tokenizer's special tokens, such as BOS, around each text."""
+
+
 class Tokenizer:
-    """All that a process keeps loaded for one snapshot."""
+    """All that a process keeps loaded for one snapshot. Each piece loads at its first use."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self.engine = Engine(snapshot)
-        self.aligner = Aligner(self.engine.reference, snapshot.vocab_size)
-        self.is_special = np.zeros(snapshot.vocab_size, np.bool_)
-        self.is_special[list(snapshot.special_ids)] = True
+
+    def load(self) -> None:
+        """Load the engine now, so that workers which are forked later share it."""
+        _ = self.engine, self.is_special
+
+    @cached_property
+    def engine(self) -> Engine:
+        """The encoders, which take seconds to load."""
+        return Engine(self.snapshot)
+
+    @cached_property
+    def aligner(self) -> Aligner:
+        """Finds the tokens that cover a span of characters."""
+        return Aligner(self.engine.reference, self.snapshot.vocab_size)
+
+    @cached_property
+    def is_special(self) -> NDArray[np.bool_]:
+        """For each id, whether it is a special token."""
+        flags = np.zeros(self.snapshot.vocab_size, np.bool_)
+        flags[list(self.snapshot.special_ids)] = True
+        return flags
 
     @cached_property
     def chat(self) -> tuple[ChatRenderer, TemplateHabits]:
+        """The chat template, and what it is known to leave out."""
         snapshot = self.snapshot
         if snapshot.chat_problem:
             hint = "use an instruct model's tokenizer, or set `chat_template` to a Jinja file"
@@ -42,14 +68,17 @@ class Tokenizer:
 
     @cached_property
     def answer_form(self) -> AnswerForm:
+        """What the template writes around an answer, for loss masks."""
         return answer_form(self.chat[0])
 
     def render(self, messages: Messages, tools: Messages | None, prompt: bool = False) -> str:
+        """A conversation as text. `prompt` ends it with the start of an answer."""
         text = _as_row_error(self.chat[0].render, messages, tools, prompt)
         text.encode()  # Raises for a lone surrogate anywhere in the conversation.
         return text
 
     def render_turns(self, messages: Messages, tools: Messages | None) -> tuple[str, list[Turn]]:
+        """A conversation as text, and where each turn lies in it."""
         text, turns = _as_row_error(self.chat[0].render_turns, messages, tools)
         text.encode()  # As above.
         return text, turns

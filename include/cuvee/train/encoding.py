@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
 from cuvee.core.errors import TrainingError, suggest
-from cuvee.sources.readers.rows import RowBatch
+from cuvee.sources.conversations.layouts import content_of
+from cuvee.sources.conversations.messages import Conversation
 from cuvee.spec.fields import Section
-from cuvee.spec.reasons import Changed, Dropped, RowError
+from cuvee.spec.reasons import ROW_FAULTS, Changed, Dropped, RowError, as_row_error
 from cuvee.spec.recipe import ALGORITHM, Masks, Recipe
-from cuvee.tokens.documents import tokenize
+from cuvee.tokens.conversations import encode_conversations
+from cuvee.tokens.documents import encode_texts, text_masks
 from cuvee.tokens.engine import GuardedEncoder
 from cuvee.tokens.snapshot import Snapshot
 from cuvee.tokens.tokenizer import Tokenizer
@@ -115,16 +117,25 @@ class Encoder:
             long_conversations="cut",
             masks=Masks(self.options.train_on_reasoning),
         )
-        place = np.zeros(1, np.int64)
-        batch = RowBatch(place, place, 0, lambda name: [row.get(name)], {}, str, 0)
-        documents = tokenize(batch, recipe, self._tokenizer, self._guard)
-        if documents.masks is None or documents.dropped:
-            raise documents.dropped[0]
-        if field == "messages" and not documents.conversations[0]:
+        try:
+            content = content_of(row.get, recipe)
+            if isinstance(content, str):
+                content.encode()  # Raises for a lone surrogate.
+        except ROW_FAULTS as fault:
+            raise as_row_error(fault) from None
+        if isinstance(content, Conversation):
+            encoded = encode_conversations([content], recipe, self._tokenizer, self._guard)
+            documents, masks = encoded.documents, encoded.masks
+        elif field == "messages":
             raise RowError(Dropped.WRONG_TYPE, "`messages` is not a conversation")
-        if Changed.TRUNCATED in documents.changed.get(0, ()):
+        else:
+            documents = encode_texts([content], recipe, self._tokenizer, self._guard)
+            masks = text_masks(documents.lengths)
+        if masks is None or documents.dropped:
+            raise documents.dropped[0]
+        if Changed.TRUNCATED in documents.changed[0]:
             self._note_cut()
-        return documents.ids, documents.masks
+        return documents.ids, masks
 
     def _prompt_and_answer(self, row: dict[str, Any]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
         options, pieces, space = self.options, list[tuple[str, list[int]]](), ""

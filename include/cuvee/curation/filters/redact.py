@@ -2,8 +2,10 @@
 
 import ipaddress
 import re
+from functools import cached_property
 
-from cuvee.curation.sample import Edit, Sample, edited
+from cuvee.curation.sample import Edit, Sample
+from cuvee.curation.step import RowStep
 from cuvee.spec.curation import Redact
 
 # ASCII, because Chinese and Japanese put no space around an address.
@@ -34,21 +36,36 @@ _RESERVED = (
 _NOT_PUBLIC = [ipaddress.ip_network(network) for network in _RESERVED.split()]
 
 
-def redact(settings: Redact, sample: Sample) -> None:
-    for is_wanted, edit, reason in (
-        (settings.emails, _without_emails, "email"),
-        (settings.ip_addresses, _without_ip_addresses, "ip_address"),
-        (settings.phones, _without_phones, "phone"),
-    ):
-        if is_wanted:
+class RedactStep(RowStep[Redact]):
+    """Rewrites e-mail addresses, public IP addresses and phone numbers. It drops nothing."""
+
+    needs_text = False
+
+    def check(self, sample: Sample) -> None:
+        for reason, edit in self._edits.items():
             sample.rewrite(edit, reason)
-            _also_in_columns(sample, edit)
 
+    def column_edit(self) -> Edit:
+        """The JSONL output can copy columns, and they must not bring the details back."""
 
-def _also_in_columns(sample: Sample, edit: Edit) -> None:
-    """The JSONL output can copy columns, and they must not bring the details back."""
-    column = sample.column
-    sample.column = lambda name: edited(column(name), edit)
+        def redacted(text: str) -> str:
+            for edit in self._edits.values():
+                text = edit(text)
+            return text
+
+        return redacted
+
+    @cached_property
+    def _edits(self) -> dict[str, Edit]:
+        """By the reason under which each is counted, in the order in which they apply."""
+        edits: dict[str, Edit] = {}
+        if self.settings.emails:
+            edits["email"] = _without_emails
+        if self.settings.ip_addresses:
+            edits["ip_address"] = _without_ip_addresses
+        if self.settings.phones:
+            edits["phone"] = _without_phones
+        return edits
 
 
 def _without_emails(text: str) -> str:

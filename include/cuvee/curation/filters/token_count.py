@@ -1,17 +1,29 @@
 """`token_count`: limits on a document's or a completion's tokens."""
 
 from cuvee.curation.sample import Sample
+from cuvee.curation.step import RowStep, Verdict
 from cuvee.spec.curation import TokenCount
 
 
-def token_count(limits: TokenCount, sample: Sample) -> str | None:
-    if limits.of == "completion":
-        count = sample.completion_tokens
-    else:
-        framed = not sample.messages if limits.special_tokens is None else limits.special_tokens
-        count = sample.count_tokens(sample.templated, framed)
-    if limits.min is not None and count < limits.min:
-        return f"{limits.of}_too_short: {count} tokens"
-    if limits.max is not None and count > limits.max:
-        return f"{limits.of}_too_long: {count} tokens"
-    return None
+class TokenCountStep(RowStep[TokenCount]):
+    """Keeps the rows whose length lies within limits. The length is its fact."""
+
+    def fact_settings(self) -> tuple[str, bool | None]:
+        return self.settings.of, self.settings.special_tokens
+
+    def check(self, sample: Sample) -> str:
+        if self.settings.of == "completion":
+            return str(sample.completion_tokens)
+        framed = self.settings.special_tokens
+        if framed is None:
+            # A chat template writes its own special tokens.
+            framed = not sample.messages
+        return str(sample.count_tokens(sample.templated, framed))
+
+    def decide(self, result: str) -> Verdict:
+        limits, count = self.settings, int(result)
+        if limits.min is not None and count < limits.min:
+            return f"{limits.of}_too_short: {count} tokens"
+        if limits.max is not None and count > limits.max:
+            return f"{limits.of}_too_long: {count} tokens"
+        return None

@@ -1,5 +1,6 @@
 """`where`: conditions on a row's columns."""
 
+import json
 import math
 import re
 from typing import Any
@@ -7,22 +8,49 @@ from typing import Any
 from cuvee.core.errors import SourceError
 from cuvee.core.secrets import excerpt
 from cuvee.curation.sample import Sample
+from cuvee.curation.step import RowStep, Verdict
 from cuvee.spec.curation import Condition
 
 _NOTHING = ("", "null", "nan", "+nan", "-nan")
 _WITH_COMMA = re.compile(r"[-+]?[\d. ]*\d,[\d,.]+")
 
 
-def where(conditions: dict[str, Condition], sample: Sample) -> str | None:
-    for column, condition in conditions.items():
-        value = sample.column(column)
-        if value is None:
-            # Also under `not_equals`, or a misspelt column would let everything through.
-            if condition.exists is not False:
-                return f"missing_{column}"
-        elif condition.exists is False or not _holds(condition, column, value):
-            return f"{column}: it is {value!r}"
-    return None
+class WhereStep(RowStep[dict[str, Condition]]):
+    """Keeps the rows whose columns meet every condition. The columns' values are its facts."""
+
+    needs_text = False
+    reads_content = False
+    is_filter = False
+
+    @classmethod
+    def columns_for(cls, settings: dict[str, Condition]) -> tuple[str, ...]:
+        return tuple(sorted(settings))
+
+    def fact_settings(self) -> None:
+        """None of the conditions. Like any step's, its columns are in the key already."""
+
+    def check(self, sample: Sample) -> str:
+        return json.dumps([_comparable(sample.column(name)) for name in self.pinned.columns])
+
+    def decide(self, result: str) -> Verdict:
+        for column, value in zip(self.pinned.columns, json.loads(result), strict=True):
+            condition = self.settings[column]
+            if value is None:
+                # Also under `not_equals`, or a misspelt column would let everything through.
+                if condition.exists is not False:
+                    return f"missing_{column}"
+            elif condition.exists is False or not _holds(condition, column, value):
+                return f"{column}: it is {value!r}"
+        return None
+
+
+def _comparable(value: Any) -> Any:
+    """A value as JSON can hold it. Conditions see any other type, such as a date, as its text."""
+
+    def scalar(item: Any) -> Any:
+        return item if isinstance(item, str | int | float | None) else str(item)
+
+    return list(map(scalar, value)) if isinstance(value, list) else scalar(value)
 
 
 def _holds(condition: Condition, column: str, value: Any) -> bool:

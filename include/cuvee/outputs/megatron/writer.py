@@ -28,6 +28,7 @@ _OpenFile = Callable[[str, Callable[[], str]], AbstractContextManager[Write]]
 
 
 def write_shards(run: Run, shard_plan: ShardPlan, advance: ProgressCallback) -> ShardMetadata:
+    """Write a shard for each split that a shard plan has documents in, and one ledger for all."""
     dtype = run.token_dtype
     path, hasher = f"{keys.LEDGERS}/{shard_plan.key}.parquet", ledger.LedgerDigest()
     kept = np.zeros(len(SPLITS), np.int64)
@@ -69,7 +70,7 @@ def write_shards(run: Run, shard_plan: ShardPlan, advance: ProgressCallback) -> 
 def write_pair(
     run: Run, shard_plan: ShardPlan, target: Store, prefix: str, advance: ProgressCallback
 ) -> str:
-    """A segment with no holdout, as a pair outside any release. Returns its `.bin`'s BLAKE3."""
+    """A shard plan with no holdout, as a pair outside any release. Returns its `.bin`'s BLAKE3."""
     dtype = run.token_dtype
     with ExitStack() as files:
         shard = _ShardWriter(
@@ -84,27 +85,27 @@ def write_pair(
 
 
 def _copy_tokens(
-    rows: RowGroup, shards: list["_ShardWriter"], dtype: np.dtype[Any], advance: ProgressCallback
+    group: RowGroup, shards: list["_ShardWriter"], dtype: np.dtype[Any], advance: ProgressCallback
 ) -> None:
-    lengths, splits = rows.lengths[rows.lengths > 0], rows.splits[rows.lengths > 0]
-    if not (splits >= 0).any():
+    """Write each document of a group to the shard of its split."""
+    has_tokens = group.lengths > 0
+    lengths, splits = group.lengths[has_tokens], group.splits[has_tokens]
+    if not len(lengths):
         return
-    for code in np.unique(splits[splits >= 0]):
-        shards[code].lengths.append(lengths[splits == code])
+    for split in np.unique(splits):
+        shards[split].lengths.append(lengths[splits == split])
     # Neighbours in one split are one run of bytes, so most copies are large.
-    lasts = np.append(np.flatnonzero(np.diff(splits)), len(splits) - 1)
-    ends = (
-        (rows.first_token + np.cumsum(lengths, dtype=np.int64)[lasts]) * dtype.itemsize
-    ).tolist()
-    targets, index = splits[lasts].tolist(), 0
-    for position, data in rows.reader.read("bin", rows.first_token * dtype.itemsize, ends[-1]):
+    last_of_runs = np.append(np.flatnonzero(np.diff(splits)), len(splits) - 1)
+    run_ends = (np.cumsum(lengths, dtype=np.int64)[last_of_runs] * dtype.itemsize).tolist()
+    run_splits, run, position = splits[last_of_runs].tolist(), 0, 0
+    for data in group.reader.read("bin", group.rows):
         while data:
-            size = min(ends[index] - position, len(data))
-            if targets[index] >= 0:
-                shards[targets[index]].write(data[:size])
+            size = min(run_ends[run] - position, len(data))
+            shards[run_splits[run]].write(data[:size])
             position, data = position + size, data[size:]
-            index += position == ends[index]
-    advance(int(lengths[splits >= 0].sum()) * dtype.itemsize)
+            if position == run_ends[run]:
+                run += 1
+    advance(position)
 
 
 class _ShardWriter:

@@ -1,0 +1,133 @@
+"""Reads the content of a batch's rows, and what is known of each before any step has run."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from cuvee.curation.media_samples import text_and_hash
+from cuvee.curation.sample import Edit, Sample, edited
+from cuvee.parts.encoding import PartEncoder
+from cuvee.parts.tables import Columns, text_column
+from cuvee.sources.conversations.layouts import ColumnGetter, content_of, holds_conversations
+from cuvee.sources.conversations.messages import Conversation
+from cuvee.sources.readers.rows import RowBatch
+from cuvee.spec.reasons import ROW_FAULTS, RowError, as_row_error
+from cuvee.spec.recipe import Recipe
+
+Content = str | Conversation
+_NO_HASH = bytes(16)
+
+
+class Contents:
+    """The texts or conversations of a batch, as the steps so far have left them."""
+
+    def __init__(self, rows: RowBatch, recipe: Recipe, encoder: PartEncoder | None) -> None:
+        self.encoder = encoder
+        self._recipe = recipe
+        self._column = cache(rows.column)
+        self._column_edits: list[Edit] = []
+        self._samples: dict[int, Sample] = {}
+        self._errors = rows.errors
+        # Reading a column can find a row's fault, which must not depend on what is cached.
+        for name in recipe.curated_columns:
+            self._column(name)
+        count = len(rows)
+        self.as_read: Columns = {
+            "conversation": np.zeros(count, np.bool_),
+            "dropped": text_column(count),
+            "detail": text_column(count),
+            "changed": text_column(count),
+        }
+        """The facts of the rows as they were read: their hashes, their kind, and their faults."""
+        self._contents, hashes = self._read_plain_texts() or self._read_each(count)
+        halves = np.frombuffer(b"".join(hashes), ">u8").astype(np.uint64)
+        self.as_read["hash_high"], self.as_read["hash_low"] = halves[0::2], halves[1::2]
+
+    def content(self, row: int) -> Content:
+        """A row's text or conversation."""
+        return self._samples[row].content if row in self._samples else self._contents[row]
+
+    def of(self, rows: list[int]) -> list[Any]:
+        """The contents of many rows."""
+        return list(map(self.content if self._samples else self._contents.__getitem__, rows))
+
+    def had_text(self, row: int) -> bool:
+        """False for a media sample that was read without a caption or a question."""
+        return self._recipe.samples is None or bool(self._contents[row])
+
+    def sample(self, row: int) -> Sample:
+        """A row as steps see it. It lasts for the batch, so that steps share its words."""
+        if row not in self._samples:
+            # Not a method, which would tie the samples into a cycle that outlives the batch.
+            column = partial(_edited_value, self._column, self._column_edits, row)
+            tokenizer = self.encoder.tokenizer if self.encoder else None
+            mode = self._recipe.reasoning_content
+            self._samples[row] = Sample(self._contents[row], column, tokenizer, self.encoder, mode)
+        return self._samples[row]
+
+    def forget(self, row: int) -> None:
+        """Free what steps have derived from a row that is dropped."""
+        self._samples.pop(row, None)
+
+    def columns_as_read(self, row: int) -> ColumnGetter:
+        """A row's columns, without the edits of any step."""
+        return lambda name: self._column(name)[row]
+
+    def edit_columns(self, edit: Edit) -> None:
+        """From now on, give samples every string in their columns with this edit."""
+        self._column_edits.append(edit)
+
+    def _read_plain_texts(self) -> tuple[list[Content], list[bytes]] | None:
+        """The usual case, with no Python loop: every row is a text. None if any is not."""
+        if self._recipe.samples or holds_conversations(self._recipe):
+            return None
+        texts = self._column(self._recipe.content_field)
+        try:
+            hashes = list(map(xxh3_128_digest, map(str.encode, texts)))
+        except (TypeError, UnicodeEncodeError):
+            return None
+        return None if self._errors else (texts, hashes)
+
+    def _read_each(self, count: int) -> tuple[list[Content], list[bytes]]:
+        contents: list[Content] = [""] * count
+        hashes, faults = [_NO_HASH] * count, dict[int, RowError]()
+        optional_columns = self._recipe.optional_columns
+        for row in range(count):
+            if row in self._errors:
+                continue
+            column = self.columns_as_read(row)
+            try:
+                contents[row], row_hash = self._read_one(column)
+            except ROW_FAULTS as fault:
+                faults[row] = as_row_error(fault)
+                continue
+            # Reading it may have been what found its fault.
+            if row not in self._errors:
+                hashes[row] = row_hash
+            if not isinstance(contents[row], str):
+                self.as_read["conversation"][row] = True
+                nulls = [reason for name, reason in optional_columns if column(name) is None]
+                self.as_read["changed"][row] = ",".join(nulls)
+        for row, error in (faults | self._errors).items():
+            self.as_read["dropped"][row], self.as_read["detail"][row] = error.reason, error.detail
+        return contents, hashes
+
+    def _read_one(self, column: ColumnGetter) -> tuple[Content, bytes]:
+        """The hash is of the row as read, so that no step can move it across the holdout."""
+        if self._recipe.samples:
+            return text_and_hash(column, self._recipe.samples)
+        content = content_of(column, self._recipe)
+        hashed = content.encode() if isinstance(content, str) else content.fingerprint()
+        return content, xxh3_128_digest(hashed)
+
+
+def _edited_value(
+    column: Callable[[str], list[Any]], edits: list[Edit], row: int, name: str
+) -> Any:
+    value = column(name)[row]
+    for edit in edits:
+        value = edited(value, edit)
+    return value

@@ -1,0 +1,85 @@
+"""A run's tokenizer, which is loaded only if some row needs it, and is audited as it works."""
+
+import logging
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+from cuvee.core.hashing import digest
+from cuvee.parts import trust
+from cuvee.store.runs import Run, TokenizerDigests
+from cuvee.tokens.engine import Encoded, GuardedEncoder, MismatchError
+from cuvee.tokens.snapshot import Snapshot, load_snapshot
+from cuvee.tokens.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# The last one used, by its hash: loading takes seconds and hundreds of MiB, whatever the store.
+_loaded: dict[str, Tokenizer] = {}
+
+
+def digests_of(snapshot: Snapshot) -> TokenizerDigests:
+    """Name a tokenizer's encoding and its template apart, so that either can change alone."""
+    engine = digest(snapshot.definition)
+    encoding = digest(
+        engine,
+        snapshot.files,
+        snapshot.vocab_size,
+        snapshot.eod_id,
+        sorted(snapshot.special_ids.items()),
+        snapshot.unknown_id,
+        snapshot.split_special_tokens,
+    )
+    template = digest(
+        snapshot.templates, snapshot.named_tokens, snapshot.template_date, snapshot.chat_problem
+    )
+    return TokenizerDigests(engine, encoding, template)
+
+
+def tokenizer_of(run: Run) -> Tokenizer | None:
+    """The run's tokenizer, or None if its blend has none."""
+    if run.resolved.tokenizer is None:
+        return None
+    sha256 = run.resolved.tokenizer.sha256
+    tokenizer = _loaded.get(sha256)
+    if tokenizer is None:
+        _loaded.clear()
+        tokenizer = _loaded[sha256] = Tokenizer(load_snapshot(run.store, sha256))
+    return tokenizer
+
+
+class PartEncoder:
+    """Encodes the texts of one part. The engine loads at the first of them."""
+
+    def __init__(self, run: Run, tokenizer: Tokenizer) -> None:
+        self._run, self.tokenizer = run, tokenizer
+        self.fallback_documents = 0
+        """How many texts fastokens has refused, so that transformers encoded them."""
+
+    @cached_property
+    def guarded(self) -> GuardedEncoder:
+        """fastokens under audit, or transformers if an audit has caught that before."""
+        engine = self.tokenizer.engine
+        if trust.fastokens_version() in trust.distrusted_versions(self._run):
+            return GuardedEncoder(engine, why_slow=trust.CAUGHT)
+        return GuardedEncoder(engine, why_slow=engine.why_slow)
+
+    def encode(self, texts: list[str], framed: bool) -> Encoded:
+        """See `Encoder`."""
+        encoded = self.guarded.encode(texts, framed)
+        self.fallback_documents = self.guarded.fallback_documents
+        return encoded
+
+
+def audited(run: Run, work: Callable[[PartEncoder | None], T]) -> T:
+    """Do some encoding, and do it again with transformers if the audit catches fastokens."""
+    tokenizer = tokenizer_of(run)
+    if tokenizer is None:
+        return work(None)
+    try:
+        return work(PartEncoder(run, tokenizer))
+    except MismatchError:
+        log.warning("%s; all that it tokenized will be done again, slowly", trust.CAUGHT)
+        trust.distrust_fastokens(run)
+        return work(PartEncoder(run, tokenizer))

@@ -1,0 +1,31 @@
+"""MinHash signatures, for `dedup: near`."""
+
+import numpy as np
+
+from cuvee.curation.dedup.minhash import band_hashes
+from cuvee.curation.sample import Sample
+from cuvee.parts.contents import Contents
+from cuvee.parts.facts.base import Fact, Measurements
+from cuvee.spec.recipe import FACT_VERSIONS, MinHash
+
+
+class SignatureFact(Fact):
+    """A hash for each band of a row's signature, in the columns `band0`, `band1` and so on."""
+
+    ledger_group = "signature"
+
+    def __init__(self, shape: MinHash) -> None:
+        super().__init__("signature", "MinHash signatures", (FACT_VERSIONS["signature"], shape))
+        self._shape = shape
+        self.ledger_columns = {f"band{band}": np.uint64 for band in range(shape.bands)}
+
+    def measure(self, contents: Contents, rows: list[int]) -> Measurements:
+        measured = Measurements(len(rows))
+        bands = np.zeros((len(rows), self._shape.bands), np.uint64)
+
+        def sign(index: int, sample: Sample) -> None:
+            bands[index] = band_hashes(sample.text, self._shape)
+
+        measured.measure_each(contents, rows, sign)
+        measured.columns.update(zip(self.ledger_columns, bands.T, strict=True))
+        return measured

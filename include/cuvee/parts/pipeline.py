@@ -1,0 +1,55 @@
+"""The order in which a recipe's facts apply to a row. A row that one drops needs no later one."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from cuvee.curation.loading import load_steps
+from cuvee.parts.batch import Batch, Rows
+from cuvee.parts.facts.base import Fact, Found
+from cuvee.parts.facts.media import MediumFact, SampleFact
+from cuvee.parts.facts.records import RecordFact
+from cuvee.parts.facts.signatures import SignatureFact
+from cuvee.parts.facts.steps import StepFact
+from cuvee.parts.facts.tokens import ConversationTokens, TextTokens
+from cuvee.spec.recipe import PinnedStep
+from cuvee.store.runs import Run
+
+
+class FactSource(Protocol):
+    """Where facts come from: the cache for a build, or measuring alone for a preview."""
+
+    def find(self, fact: Fact, batch: Batch, rows: Rows) -> Iterable[Found]:
+        """The fact for these rows, in as many pieces as it lies in."""
+
+
+def facts_of(run: Run, source: int) -> list[Fact]:
+    """Every fact that a source's recipe needs, in order."""
+    recipe = run.recipe(source)
+    facts: list[Fact] = []
+    if recipe.samples and recipe.has_media:
+        facts.append(MediumFact(recipe.samples))
+    column_editors: list[PinnedStep] = []
+    for step in load_steps(run.store.root, recipe.curation):
+        facts.append(StepFact(step, column_editors))
+        if step.column_edit():
+            column_editors = [*column_editors, step.pinned]
+    if recipe.samples:
+        facts.append(SampleFact(recipe.samples, column_editors))
+        return facts
+    if recipe.minhash:
+        facts.append(SignatureFact(recipe.minhash))
+    if recipe.records:
+        facts.append(RecordFact(recipe, recipe.records, column_editors))
+    if recipe.is_tokenized:
+        facts += [TextTokens(run, recipe), ConversationTokens(run, recipe)]
+    return facts
+
+
+def decide(batch: Batch, facts: list[Fact], source: FactSource) -> None:
+    """Take a batch through a recipe's facts. Afterwards it says what becomes of each row."""
+    for fact in facts:
+        rows = fact.rows_in(batch)
+        if len(rows):
+            for found in source.find(fact, batch, rows):
+                fact.apply(batch, found)
+        fact.finish(batch)
