@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from cuvee.core.errors import SourceError
-from cuvee.runners import local
+from cuvee.stages.process import process
 from cuvee.store import open_store
 from tests.support.data import jsonl, parquet, text_rows
 
@@ -29,12 +29,11 @@ def test_files_folders_and_globs_on_s3(project, s3, bucket):
 
 def test_an_object_replaced_during_a_build_is_refused(project, s3, bucket, monkeypatch):
     project.blend(f"{s3}/raw/a.jsonl")
-    process = local.process
 
     def replaced_first(task_ref):
         bucket.put("raw/a.jsonl", jsonl(ROWS[:300]).replace(b"river", b"rover"))
         return process(task_ref)
 
-    monkeypatch.setattr(local, "process", replaced_first)
+    monkeypatch.setattr("cuvee.stages.process.process", replaced_first)
     with pytest.raises(SourceError, match=r"a\.jsonl was changed or deleted during the build"):
         project.build()

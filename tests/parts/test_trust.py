@@ -12,6 +12,7 @@ from cuvee.parts import encoding
 from cuvee.runners import local
 from cuvee.spec.requests import Request
 from cuvee.stages.resolve import temporary_run
+from cuvee.stages.validate import validate
 from cuvee.tokens import engine
 from tests.support.data import TEMPLATE, text_rows
 from tests.support.project import read_pair
@@ -121,7 +122,6 @@ def test_a_run_that_hears_of_it_too_late_publishes_nothing(
     break_engine()
     other = project.write("other.yaml", project.blend("web/9.jsonl").read_text())
     project.blend("web/0.jsonl")
-    validate = local.validate
 
     def caught_by_a_preview(task_ref):
         with temporary_run(Request(blend=str(other), store=str(project.store))) as run:
@@ -129,7 +129,7 @@ def test_a_run_that_hears_of_it_too_late_publishes_nothing(
         assert "the caught harbour" in preview.documents[0].text
         return validate(task_ref)
 
-    monkeypatch.setattr(local, "validate", caught_by_a_preview)
+    monkeypatch.setattr("cuvee.stages.validate.validate", caught_by_a_preview)
     with pytest.raises(TokenizerError, match="after this run had selected its rows"):
         project.build()
     assert project.published_nothing()

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from cuvee.core.errors import QualityError
+from cuvee.core.graph import STAGES
 from cuvee.releases.gc import collect
-from cuvee.runners import local
 from cuvee.spec.requests import Request
 from cuvee.stages.resolve import resolve
 from cuvee.store import leases, open_store
@@ -52,33 +52,21 @@ def test_what_another_blend_shares_is_kept(project, cuvee):
     assert cuvee("verify", "other", "--json")["ok"]
 
 
-@pytest.mark.parametrize(
-    "step",
-    [
-        "plan",
-        "download",
-        "process",
-        "select",
-        "assemble",
-        "validate_structure",
-        "validate",
-        "publish",
-    ],
-)
-def test_a_running_build_loses_nothing(project, cuvee, monkeypatch, step):
+@pytest.mark.parametrize("stage", STAGES[1:], ids=lambda stage: stage.key)
+def test_a_running_build_loses_nothing(project, cuvee, monkeypatch, stage):
     """Its parts and shards exist already, and belong only to a release that is being removed."""
     old = project.build_file(text_rows(200))
     project.build_file(text_rows(201))
     project.write("data.jsonl", text_rows(200))
     project.write("new.jsonl", text_rows(9))
     project.blend("data.jsonl", "new.jsonl")
-    original, collections = getattr(local, step), []
+    original, collections = stage.load(), []
 
     def after_a_collection(*arguments):
         collections.append(collect(old.store, keep=0, delete=True))
         return original(*arguments)
 
-    monkeypatch.setattr(local, step, after_a_collection)
+    monkeypatch.setattr(stage.function.replace(":", "."), after_a_collection)
     built = project.build()
     assert (collections[0].releases, collections[0].running_builds) == (
         [f"mix@{old.result.release}"],

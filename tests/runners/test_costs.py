@@ -12,7 +12,7 @@ from cuvee.core.errors import TransientError
 from cuvee.core.graph import STAGES
 from cuvee.core.jobs import Job
 from cuvee.core.work import Cost, Work, count_work, measuring
-from cuvee.runners import local, task
+from cuvee.runners import task
 from cuvee.runners.pool import run_jobs
 from cuvee.runners.subprocesses import StageRequest
 from cuvee.spec.requests import Request, Result
@@ -31,7 +31,6 @@ def three_files(project, monkeypatch):
     for stage in STAGES:
         if stage.name in ("plan", "process", "select"):
             monkeypatch.setattr(stage.function.replace(":", "."), scoring(stage))
-            monkeypatch.delitem(vars(local), stage.name, raising=False)
     return project
 
 

@@ -6,7 +6,7 @@ from cuvee.core.errors import BlendError, StoreError
 from cuvee.releases.catalog import open_release
 from cuvee.releases.promote import promote
 from cuvee.releases.usage import usages
-from cuvee.runners import local
+from cuvee.stages.publish import publish
 from tests.support.data import text_rows
 
 
@@ -50,14 +50,14 @@ def test_an_experiment_is_published_but_is_not_the_latest(project, override):
 def test_a_build_that_loses_the_swap_succeeds_and_says_so(project, monkeypatch):
     project.write("data.jsonl", text_rows(20))
     project.blend("data.jsonl")
-    publish, overtaking = local.publish, []
+    overtaking = []
 
     def overtaken(task_ref):
-        monkeypatch.setattr(local, "publish", publish)
+        monkeypatch.setattr("cuvee.stages.publish.publish", publish)
         overtaking.append(project.build_file(text_rows(30)))
         return publish(task_ref)
 
-    monkeypatch.setattr(local, "publish", overtaken)
+    monkeypatch.setattr("cuvee.stages.publish.publish", overtaken)
     slow = project.build()
     assert (slow.result.latest, len(slow.texts())) == ("lost_race", 20)
     assert latest(project) == overtaking[0].result.release

@@ -1,11 +1,11 @@
 """Builds a blend on this machine, without Airflow, by walking the stages of `cuvee.core.graph`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from cuvee.config.blend_file import BlendFile
-from cuvee.core.graph import STAGES, Stage, stages_of
+from cuvee.core.graph import Stage, stages_of
 from cuvee.core.jobs import Job
 from cuvee.core.work import Cost, measuring
 from cuvee.parts.trust import again_if_caught
@@ -90,13 +90,13 @@ class Mapper:
 
     def call(self, stage: Stage, *arguments: object) -> Any:
         """Run a stage that is not mapped, in this process, and return what it returns."""
-        function = _function_of(stage)
+        function = stage.load()
         with self._attempt(stage):
             return function(*arguments)
 
     def map(self, stage: Stage, batches: list[TaskRef]) -> None:
         """Run all of a mapped stage's batches on one pool, so that no core waits between them."""
-        function = _function_of(stage)
+        function = stage.load()
         with self._attempt(stage) as cost:
             jobs = [job for batch in batches for job in function(batch)]
             run_jobs(stage.name, jobs, self._workers, self._report, cost)
@@ -115,17 +115,3 @@ class Mapper:
     def _report(self, progress: Progress) -> None:
         self._heartbeat()
         self._watch(progress)
-
-
-def _function_of(stage: Stage) -> Callable[..., Any]:
-    """A stage's function, or the stand-in that a test has set on this module under its name."""
-    stand_in: Callable[..., Any] | None = globals().get(stage.function.partition(":")[2])
-    return stand_in or stage.load()
-
-
-def __getattr__(name: str) -> Callable[..., Any]:
-    """Offer each stage's function by its name, such as `local.publish`."""
-    for stage in STAGES:
-        if stage.function.endswith(f":{name}"):
-            return stage.load()
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
