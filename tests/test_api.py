@@ -17,8 +17,9 @@ import cuvee
 from cuvee import api
 from cuvee.parts import ledger as ledgers
 from cuvee.releases import document_sequence
+from cuvee.store import open_store
 from cuvee.store.local import LocalStore
-from tests.support.data import chat_rows, text_rows
+from tests.support.data import chat_rows, jsonl, table, text_rows
 from tests.support.media import ENERGON, captioned_folder
 from tests.support.project import Project, Published, reference
 
@@ -265,13 +266,100 @@ def test_a_process_that_may_have_no_children_builds_alone(project):
     assert process.exitcode == 0
 
 
+# A program with settings of its own, and, as in a notebook, an event loop and no real stdout.
+HOST = """
+import asyncio, csv, gc, io, logging, os, signal, sys, warnings
+from pathlib import Path
+
+def state():
+    loggers = [logging.getLogger(name) for name in ("", "cuvee", "great_expectations", "urllib3")]
+    return {
+        "environment": dict(os.environ),
+        "levels": [(logger.level, logger.propagate) for logger in loggers],
+        "handlers": [list(logger.handlers) for logger in loggers[:2]],
+        "signals": [signal.getsignal(number) for number in signal.Signals],
+        "warnings": (list(warnings.filters), warnings.showwarning),
+        "gc": (gc.isenabled(), gc.get_freeze_count(), gc.get_threshold()),
+        "other": (os.getcwd(), csv.field_size_limit()),
+    }
+
+def use_cuvee(workers):
+    import cuvee
+
+    cuvee.lock("mix.yaml")
+    cuvee.plan("mix.yaml")
+    cuvee.preview("mix.yaml")
+    cuvee.build("mix.yaml", workers=workers)
+    # Mending this logs a warning.
+    for shard in Path("store/shards").glob("*.bin"):
+        shard.write_bytes(b"damaged")
+    release = cuvee.build("mix.yaml", workers=workers)
+    assert cuvee.open_release("mix").documents("web")[0].text
+    assert release.ledger("web").num_rows
+    if os.path.exists("photos.yaml"):
+        cuvee.build("photos.yaml", workers=workers)
+
+async def main(workers, place):
+    before = state()
+    if place == "thread":
+        await asyncio.to_thread(use_cuvee, int(workers))
+    else:
+        use_cuvee(int(workers))
+    for name, after in state().items():
+        assert after == before[name], (name, [one for one in after if one not in before[name]])
+
+logging.getLogger("great_expectations").setLevel(logging.ERROR)
+signal.signal(signal.SIGTERM, lambda *_: None)
+sys.stdout = io.StringIO()
+asyncio.run(main(*sys.argv[1:]))
+assert sys.stdout.getvalue() == ""
+"""
+
+
 @pytest.fixture
 def clean_environment(monkeypatch):
-    """Without what this process's own imports may have set."""
-    prefixes = ("HF_HUB_DISABLE_", "HF_UPDATE_", "GX_", "TOKENIZERS_", "RAYON_", "FASTOKENS_")
+    """Without the developer's own values for what Cuvee sets, which would hide a leak."""
+    prefixes = ("GX_", "TOKENIZERS_", "RAYON_", "FASTOKENS_")
     for name in list(os.environ):
         if name.startswith(prefixes):
             monkeypatch.delenv(name)
+
+
+@pytest.mark.usefixtures("clean_environment")
+@pytest.mark.parametrize(
+    ("workers", "place"),
+    [
+        (2, "thread"),
+        pytest.param(1, "thread", marks=pytest.mark.full),
+        pytest.param(2, "main", marks=pytest.mark.full),
+        pytest.param(1, "main", marks=pytest.mark.full),
+    ],
+)
+def test_the_calling_program_is_left_alone(project, workers, place):
+    write_mix(project)
+    # Pins the tokenizer, which would take the new process seconds.
+    project.plan()
+    process = python(HOST, project.folder, workers, place)
+    assert process.stdout == ""
+    assert process.stderr == ""
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("clean_environment")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_hub_s3_tables_and_images_leave_it_alone_too(project, hub, s3, workers):
+    hub.commit("acme/web", {"train.csv": table([["text"], *([row["text"]] for row in WEB)])})
+    open_store(s3).put("chat.jsonl", jsonl(CHATS))
+    project.blend(captioned_folder(project, 3), tokenizer=None, **ENERGON).rename(
+        project.folder / "photos.yaml"
+    )
+    project.blend(
+        {"name": "web", "hf_dataset": "acme/web"},
+        {"path": f"{s3}/chat.jsonl", "content_field": "messages"},
+    )
+    process = python(HOST, project.folder, workers, "thread")
+    assert process.stdout == ""
+    assert process.stderr == ""
 
 
 @pytest.mark.full
