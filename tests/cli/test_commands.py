@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from cuvee.cli import authoring, building
 from tests.support.data import text_rows
 
 
@@ -29,6 +30,18 @@ def test_init_check_build_inspect(project):
     inspected = json.loads(project.cuvee("inspect", "blend", "--json").stdout)
     assert inspected["sources"][1]["documents"] == 120
     assert "did you mean `blend`" in project.cuvee("inspect", "blnd", status=1).stderr
+
+
+def test_plan_and_build_say_what_is_computed_again(project, capsys):
+    project.build_file(text_rows(5))
+    project.blend("data.jsonl", curation=["gopher_repetition"])
+    options = {"blend": project.path, "store": str(project.store)}
+    authoring.plan(**options)
+    (source,) = project.plan()
+    (fact,) = source.missing_facts
+    assert capsys.readouterr().out.endswith(f"data: {source.why_not_cached[0]}\n  missing {fact}\n")
+    building.build(**options, workers=1)
+    assert "; 0 tokenized and 5 filtered of 5 rows read." in capsys.readouterr().out
 
 
 def test_an_error_is_a_few_lines_on_stderr(project):

@@ -120,8 +120,9 @@ def _say_plan(planned: Plan) -> None:
     say_table((*header, "~epochs"), rows)
     reasons = []
     for source in sources:
-        if source.why_not_cached:
-            reasons.append(f"{source.name}: {'; '.join(source.why_not_cached)}")
+        if source.why_not_cached or source.missing_facts:
+            reasons.append(f"{source.name}: {'; '.join(source.why_not_cached)}".rstrip())
+            reasons += [f"  missing {fact}" for fact in source.missing_facts]
     if reasons:
         say("\n".join(["", "Not cached:", *reasons]))
     else:
