@@ -15,6 +15,8 @@ from cuvee.tokens.pinning import chat_template, tokenizer_folder
 
 
 class CheckedSource(Struct, frozen=True):
+    """A source as `cuvee check` shows it, with its share of the blend and its token budget."""
+
     name: str
     location: str
     share: float
@@ -22,11 +24,14 @@ class CheckedSource(Struct, frozen=True):
 
 
 class Checked(Struct, frozen=True):
+    """What `cuvee check` reports of a blend that has no errors."""
+
     sources: list[CheckedSource]
     warnings: list[str]
 
 
 def check_blend(path: Path) -> Checked:
+    """Raise the first error in a blend, its lock or the local files that it names."""
     file = load_blend(path)
     blend = file.blend
     if blend.tokenizer:
@@ -44,7 +49,10 @@ def check_blend(path: Path) -> Checked:
             require_local_paths(locations, file.store_uri(), bool(source.sample_type))
     sources = [
         CheckedSource(
-            source.name, source.hf_dataset or ", ".join(source.path), float(share), budget
+            name=source.name,
+            location=source.hf_dataset or ", ".join(source.path),
+            share=float(share),
+            budget=budget,
         )
         for source, share, budget in zip(blend.sources, blend.shares, blend.budgets, strict=True)
     ]

@@ -14,7 +14,8 @@ from cuvee.core.errors import BlendError
 from cuvee.core.units import MIB
 
 LARGEST_FILE = MIB
-_MOST_VALUES, _DEEPEST = 200_000, 30
+_MOST_VALUES = 200_000
+_DEEPEST = 30
 
 
 class _Unquoted(str):
@@ -34,8 +35,10 @@ class _Loader(yaml.SafeLoader):
         self._sizes: dict[int, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        mark, is_alias = self.get_mark(), self.check_event(yaml.AliasEvent)
-        before, self._depth = self._values, self._depth + 1
+        mark = self.get_mark()
+        is_alias = self.check_event(yaml.AliasEvent)
+        before = self._values
+        self._depth += 1
         if self._depth > _DEEPEST:
             raise _LimitError(problem=f"it nests more than {_DEEPEST} levels", problem_mark=mark)
         node = super().compose_node(parent, index)
@@ -79,12 +82,15 @@ def read_text(path: Path, largest: int = LARGEST_FILE) -> str:
 
 
 def parse_mapping(text: str, origin: str) -> dict[str, Any]:
+    """Parse a file of `key: value` lines. `origin` names the file in errors."""
     try:
         document = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "indent with spaces, and quote values that start with `@` or `*` or hold `: `"
-        hint = "write it out plainly" if isinstance(error, _LimitError) else hint
+        if isinstance(error, _LimitError):
+            hint = "write it out plainly"
+        else:
+            hint = "indent with spaces, and quote values that start with `@` or `*` or hold `: `"
         raise BlendError(f"{origin}{line}: {error.problem}", hint) from None
     except (yaml.YAMLError, TypeError) as error:
         raise BlendError(f"{origin}: {error}", "save the file again as plain text") from None

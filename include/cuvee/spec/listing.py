@@ -18,6 +18,7 @@ class ListedFile(Struct, frozen=True, omit_defaults=True):
 
     @property
     def content(self) -> tuple[str, str]:
+        """What must be equal for two files to give the same rows."""
         return self.identity, self.attached
 
 
@@ -36,7 +37,7 @@ class SourceFile(ListedFile, frozen=True, kw_only=True):
     """A listed file and how this run reaches it."""
 
     uri: str
-    """An absolute path, `s3://bucket/key` or `hf://org/name@commit/path`."""
+    """An absolute path, or an address such as `s3://bucket/key` or `hf://org/name@commit/path`."""
     stamp: str = ""
     """A local file's size and times when it was hashed."""
     attached_at: str = ""
@@ -45,6 +46,7 @@ class SourceFile(ListedFile, frozen=True, kw_only=True):
 
 
 def listed(files: list[SourceFile]) -> list[ListedFile]:
+    """The files without how they are reached, as locks and releases record them."""
     return [
         ListedFile(file.name, file.size, file.identity, file.attached, file.attached_size)
         for file in files
@@ -52,23 +54,32 @@ def listed(files: list[SourceFile]) -> list[ListedFile]:
 
 
 def listing_digest(files: list[SourceFile]) -> str:
+    """What a lock pins a source to: its files' names, contents and order."""
     return digest(listed(files))
 
 
 class FileChanges(Struct, frozen=True):
+    """How two listings of a source differ, by the files' names."""
+
     added: list[str]
     removed: list[str]
     changed: list[str]
 
 
 def compare_listings(before: list[ListedFile], after: list[ListedFile]) -> FileChanges:
-    old, new = ({file.name: file.content for file in files} for files in (before, after))
+    """What happened to a source's files between two listings."""
+    old = {file.name: file for file in before}
+    new = {file.name: file for file in after}
+    changed = []
+    for name, file in new.items():
+        if name not in old or file.content == old[name].content:
+            continue
+        if file.identity != old[name].identity:
+            changed.append(name)
+        else:
+            changed.append(f"the media beside {name}")
     return FileChanges(
         added=[name for name in new if name not in old],
         removed=[name for name in old if name not in new],
-        changed=[
-            name if old[name][0] != new[name][0] else f"the media beside {name}"
-            for name in new
-            if name in old and old[name] != new[name]
-        ],
+        changed=changed,
     )

@@ -30,6 +30,7 @@ def blend_warnings(blend: Blend) -> list[str]:
 
 
 def _lost_evaluation_sets(blend: Blend, source: Source) -> list[str]:
+    """The evaluation sets that the blend decontaminates against, and this source does not."""
     own = [step.decontaminate for step in blend.steps_of(source) if step.decontaminate]
     lost = []
     for wanted in (step.decontaminate for step in blend.curation if step.decontaminate):
@@ -41,18 +42,23 @@ def _lost_evaluation_sets(blend: Blend, source: Source) -> list[str]:
 
 def check_expectations(blend: Blend) -> None:
     """Fail on a mistyped expectation now, not after hours of work."""
-    if blend.quality.expectations:
-        for rule in rules_for(blend):
-            configured(rule)
-            kwargs, known = rule.expectation.kwargs, COLUMNS[rule.expectation.table]
-            for key in ("column", "column_A", "column_B"):
-                if key in kwargs and (name := str(kwargs[key])) not in known:
-                    message = f"{rule.name} has unknown column `{name}`"
-                    raise BlendError(message, suggest(name, known, "columns"))
+    if not blend.quality.expectations:
+        return
+    for rule in rules_for(blend):
+        configured(rule)
+        kwargs = rule.expectation.kwargs
+        known = COLUMNS[rule.expectation.table]
+        for key in ("column", "column_A", "column_B"):
+            if key in kwargs and (name := str(kwargs[key])) not in known:
+                message = f"{rule.name} has unknown column `{name}`"
+                raise BlendError(message, suggest(name, known, "columns"))
 
 
 def require_visible(file: BlendFile, store: str, shared_folders: list[str]) -> None:
-    """The tokenizer and template may be local: workers get their snapshot from the store."""
+    """Refuse local paths that workers on other machines could not read.
+
+    The tokenizer and template may be local: workers get their snapshot from the store.
+    """
     blend = file.blend
     places = [("the store", store, "set CUVEE_STORE to an `s3://` prefix")]
     if blend.output_dir:

@@ -28,6 +28,8 @@ _MOST_FILES_IN_LOCK = 12
 
 @dataclass(frozen=True)
 class Pinned:
+    """A blend with all of its loose names resolved. The lists go by source."""
+
     lock: Lock
     files: list[list[SourceFile]]
     recipes: list[Recipe]
@@ -38,15 +40,23 @@ class Pinned:
 def pin_blend(
     store: Store, file: BlendFile, lock: Lock | None, unpinned: Collection[str] = ()
 ) -> Pinned:
-    """Sources named in `unpinned`, and whatever the lock does not cover, take the newest data."""
+    """Resolve a blend's tokenizer, sources and steps, and check them against the lock.
+
+    Sources named in `unpinned`, and whatever the lock does not cover, take the newest data.
+    """
     tokenizer = _tokenizer(store, file, lock)
     # One answer a dataset, so that its sources cannot straddle a commit.
     commit_of = cache(pin_dataset)
-    pins, files, warnings, licenses = [], [], [], {}
+    pins: list[SourcePin] = []
+    files: list[list[SourceFile]] = []
+    warnings: list[str] = []
+    licenses: dict[str, str] = {}
     # Sources at one location share a pin, and so move together.
     moving = [source.location for source in file.blend.sources if source.name in unpinned]
     for source in file.blend.sources:
-        pin = lock.pin_for(source.location) if lock and source.location not in moving else None
+        pin = None
+        if lock and source.location not in moving:
+            pin = lock.pin_for(source.location)
         with source_context(source.name):
             listing = list_place(store, file, source, pin, commit_of)
         pins.append(_source_pin(source, listing))
@@ -55,35 +65,49 @@ def pin_blend(
         files.append(listing.files)
         if stated := source.license or listing.license:
             licenses[source.name] = stated
-        if listing.skipped:
-            skipped = abbreviate(listing.skipped)
-            warnings.append(
-                f"source `{source.name}` passes over {skipped}; to read one, name it outright"
-            )
-        if len(splits := splits_among(found.name for found in listing.files)) > 1:
-            warnings.append(
-                f"source `{source.name}` takes all of {abbreviate(splits)} as one split"
-            )
-        if empty := [found.name for found in listing.files if not found.size]:
-            warnings.append(f"source `{source.name}` has empty files: {abbreviate(empty)}")
-    blend, (step_pins, steps) = file.blend, pin_steps(store, file, lock)
+        warnings += _listing_warnings(source, listing)
+    blend = file.blend
+    step_pins, steps = pin_steps(store, file, lock)
     recipes = [
         recipe_for(blend, source, tokenizer.sha256 if tokenizer else "", curation)
         for source, curation in zip(blend.sources, steps, strict=True)
     ]
-    lock = Lock(FORMAT, tokenizer, pins, blend.name, step_pins)
-    return Pinned(lock, files, recipes, warnings, licenses)
+    new_lock = Lock(
+        format=FORMAT, tokenizer=tokenizer, sources=pins, blend=blend.name, curation=step_pins
+    )
+    return Pinned(lock=new_lock, files=files, recipes=recipes, warnings=warnings, licenses=licenses)
+
+
+def _listing_warnings(source: Source, listing: Listing) -> list[str]:
+    """What a source's files suggest that its author did not mean."""
+    subject = f"source `{source.name}`"
+    warnings = []
+    if listing.skipped:
+        skipped = abbreviate(listing.skipped)
+        warnings.append(f"{subject} passes over {skipped}; to read one, name it outright")
+    splits = splits_among(file.name for file in listing.files)
+    if len(splits) > 1:
+        warnings.append(f"{subject} takes all of {abbreviate(splits)} as one split")
+    if empty := [file.name for file in listing.files if not file.size]:
+        warnings.append(f"{subject} has empty files: {abbreviate(empty)}")
+    return warnings
 
 
 def not_covered(file: BlendFile, lock: Lock) -> list[str]:
     """What the blend names and the lock does not."""
-    pinned = lock.tokenizer.location if lock.tokenizer else {}
-    missing = [] if pinned == tokenizer_location(file) else ["the tokenizer"]
-    sources, missing = file.blend.sources, missing + steps_not_covered(file.blend, lock)
-    return missing + [f"source `{s.name}`" for s in sources if not lock.pin_for(s.location)]
+    missing = []
+    pinned_tokenizer = lock.tokenizer.location if lock.tokenizer else {}
+    if pinned_tokenizer != tokenizer_location(file):
+        missing.append("the tokenizer")
+    missing += steps_not_covered(file.blend, lock)
+    for source in file.blend.sources:
+        if not lock.pin_for(source.location):
+            missing.append(f"source `{source.name}`")
+    return missing
 
 
 def _tokenizer(store: Store, file: BlendFile, lock: Lock | None) -> TokenizerPin | None:
+    """Pin the tokenizer and put its snapshot in the store. If the lock pins it, it must match."""
     if file.blend.tokenizer is None:
         return None
     pin = lock.tokenizer if lock else None
@@ -103,6 +127,7 @@ def _tokenizer(store: Store, file: BlendFile, lock: Lock | None) -> TokenizerPin
 
 
 def _source_pin(source: Source, listing: Listing) -> SourcePin:
+    """A source's entry in the lock. A few files without a commit are spelled out in it."""
     spelled_out = listing.commit is None and len(listing.files) <= _MOST_FILES_IN_LOCK
     return SourcePin(
         name=source.name,
@@ -118,6 +143,7 @@ def _source_pin(source: Source, listing: Listing) -> SourcePin:
 def _changed(
     store: Store, file: BlendFile, source: Source, pin: SourcePin, files: list[SourceFile]
 ) -> SourceError:
+    """The error for a source that differs from its pin, with the files if they are known."""
     before = pin.files or store.load_if_sound(keys.listing(pin.listing), list[ListedFile])
     if before:
         changes = msgspec.structs.asdict(compare_listings(before, listed(files)))
@@ -135,6 +161,7 @@ def _changed(
 
 
 def required_lock(file: BlendFile, path: Path) -> Lock:
+    """The lock at `path`, for a run that may resolve nothing anew. It must cover the blend."""
     lock = read_lock(path)
     if lock is None:
         hint = lock_hint(file)
@@ -147,4 +174,5 @@ def required_lock(file: BlendFile, path: Path) -> Lock:
 
 
 def lock_hint(file: BlendFile) -> str:
+    """The advice for a lock that is missing or out of date."""
     return f"run `{lock_command(file.path)}`"

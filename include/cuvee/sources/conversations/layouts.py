@@ -26,6 +26,7 @@ _JSON_LIST = re.compile(r'\s*(\[\s*[{"\]]|"\[|\{\s*"(messages|conversations)")')
 # A prompt may well begin as JSON does, so it has to begin as a list of turns does.
 _JSON_TURNS = re.compile(r'\s*\[\s*\{\s*"(role|from|content)"\s*:')
 
+# One row: it gives the value in a column, or None.
 ColumnGetter = Callable[[str], Any]
 
 
@@ -38,34 +39,39 @@ def holds_conversations(recipe: Recipe) -> bool:
 
 
 def content_columns(recipe: Recipe) -> tuple[str, ...]:
+    """The columns in which the content may be. A bare `messages` also stands for other layouts."""
     if recipe.content_field != "messages" or recipe.columns:
         return (recipe.content_field,)
     return tuple(dict.fromkeys(("messages", "conversations", *_PROMPT_COLUMNS)))
 
 
 def wanted_columns(recipe: Recipe) -> tuple[str, ...]:
-    content, mapped = content_columns(recipe), dict(recipe.columns)
-    responses = [response for prompt, response in _PAIRS if prompt in content]
-    named = [mapped[key] for key in ("response", "reasoning", "system", "tools") if key in mapped]
-    named += [*_PASSAGE_COLUMNS, "history"] if len(content) > 1 else []
-    return tuple(
-        dict.fromkeys(
-            (*content, *responses, *named, *_SYSTEM_COLUMNS, "tools", *recipe.curated_columns)
-        )
-    )
+    """Every column that `content_of` or a curation step may ask a row for, the content first."""
+    content = content_columns(recipe)
+    mapped = dict(recipe.columns)
+    wanted = list(content)
+    wanted += [response for prompt, response in _PAIRS if prompt in content]
+    wanted += [mapped[key] for key in ("response", "reasoning", "system", "tools") if key in mapped]
+    if len(content) > 1:
+        wanted += [*_PASSAGE_COLUMNS, "history"]
+    wanted += [*_SYSTEM_COLUMNS, "tools", *recipe.curated_columns]
+    return tuple(dict.fromkeys(wanted))
 
 
 def content_of(row: ColumnGetter, recipe: Recipe) -> str | Conversation:
-    field, mapped = recipe.content_field, dict(recipe.columns)
-    value, response = row(field), mapped.get("response")
+    """The text or the conversation that a row holds. A row with neither raises `RowError`."""
+    field = recipe.content_field
+    mapped = dict(recipe.columns)
+    value = row(field)
+    response_column = mapped.get("response")
     if value is None and len(content_columns(recipe)) > 1:
-        value, response = _from_other_columns(row)
+        value, response_column = _from_other_columns(row)
     if value is None:
         raise RowError(Dropped.MISSING_FIELD)
     if type(value) is str and holds_conversations(recipe):
-        is_prompt = response or field in _PROMPT_COLUMNS
+        is_prompt = response_column or field in _PROMPT_COLUMNS
         value = _turns_in_prompt(value) if is_prompt else _turns_in_string(value)
-    if type(value) is str and not response:
+    if type(value) is str and not response_column:
         return value
     if type(value) not in (str, list):
         raise RowError(Dropped.WRONG_TYPE, f"found {type(value).__name__}")
@@ -73,21 +79,29 @@ def content_of(row: ColumnGetter, recipe: Recipe) -> str | Conversation:
     turns = [{"role": "user", "content": value}] if type(value) is str else value
     if "role" in mapped or "content" in mapped:
         turns = [_renamed(turn, mapped) for turn in turns]
-    if response is None and not _ends_with_answer(turns):
+    if response_column is None and not _ends_with_answer(turns):
         # Llama-Nemotron keeps the turns in `input` and the answer in `output`.
-        response = next((name for prompt, name in _PAIRS if prompt == field and row(name)), None)
-    if response:
-        turns = [
-            *turns,
-            *_answer(row(response), row(mapped["reasoning"]) if "reasoning" in mapped else None),
-        ]
-    systems = [mapped["system"]] if "system" in mapped else _SYSTEM_COLUMNS
-    system = next(filter(None, map(row, systems)), None)
+        response_column = _paired_response(row, field)
+    if response_column:
+        response = row(response_column)
+        reasoning = row(mapped["reasoning"]) if "reasoning" in mapped else None
+        turns = [*turns, *_answer(response, reasoning)]
+    system_columns = [mapped["system"]] if "system" in mapped else _SYSTEM_COLUMNS
+    system = next(filter(None, map(row, system_columns)), None)
     tools = row(mapped.get("tools", "tools"))
     return read_conversation(turns, tools, system, recipe.reasoning_content)
 
 
+def _paired_response(row: ColumnGetter, prompt_column: str) -> str | None:
+    """The column that usually answers this one, if the row has it."""
+    for prompt, response in _PAIRS:
+        if prompt == prompt_column and row(response):
+            return response
+    return None
+
+
 def _from_other_columns(row: ColumnGetter) -> tuple[Any, str | None]:
+    """For a row without `messages`, its turns, and the column of the answer if that is apart."""
     if (turns := row("conversations")) is not None:
         return turns, None
     for prompt, response in _PAIRS:
@@ -97,14 +111,16 @@ def _from_other_columns(row: ColumnGetter) -> tuple[Any, str | None]:
 
 
 def _prompt_turns(value: Any, row: ColumnGetter, prompt: str) -> list[Any]:
-    value = _turns_in_prompt(value) if type(value) is str else value
+    """A prompt as turns: its own if it is a list, or else one that has its passages too."""
+    if type(value) is str:
+        value = _turns_in_prompt(value)
     if type(value) is list:
         return value
     passages = [row(name) for name in _PASSAGE_COLUMNS if name != prompt]
-    pieces = [piece for piece in (value, *passages) if piece not in (None, "")]
-    if any(type(piece) not in (str, int, float) for piece in pieces):
+    texts = [text for text in (value, *passages) if text not in (None, "")]
+    if any(type(text) not in (str, int, float) for text in texts):
         raise RowError(Dropped.WRONG_TYPE, "the prompt or its passage is not text")
-    return [{"role": "user", "content": "\n\n".join(map(str, pieces))}]
+    return [{"role": "user", "content": "\n\n".join(map(str, texts))}]
 
 
 def _history(history: Any) -> list[Any]:
@@ -122,19 +138,26 @@ def _history(history: Any) -> list[Any]:
 
 
 def _turns_in_prompt(text: str) -> Any:
+    """The turns that a prompt holds as JSON, or else the prompt itself."""
     return parsed(text, Dropped.INVALID_CONVERSATION) if _JSON_TURNS.match(text) else text
 
 
 def _turns_in_string(text: str) -> Any:
-    """Some exports encode the turns twice, or keep the object around them."""
+    """The turns that a string holds as JSON, or else the string itself.
+
+    Some exports encode the turns twice, or keep the object around them.
+    """
     value: Any = text
     while type(value) is str and _JSON_LIST.match(value):
         value = parsed(value, Dropped.INVALID_CONVERSATION)
     # With more beside the turns, it is a whole row, and taking the turns alone would lose the rest.
-    return next(iter(value.values())) if type(value) is dict and len(value) == 1 else value
+    if type(value) is dict and len(value) == 1:
+        return next(iter(value.values()))
+    return value
 
 
 def _renamed(turn: Any, mapped: dict[str, str]) -> Any:
+    """A turn with `role` and `content` taken from the keys that the source's `columns` name."""
     if type(turn) is not dict:
         return turn
     names = {mapped[key]: key for key in ("role", "content") if key in mapped}
@@ -146,6 +169,7 @@ def _ends_with_answer(turns: list[Any]) -> bool:
 
 
 def _answer(response: Any, reasoning: Any) -> list[Any]:
+    """A response as turns: its own if it is a list of them, or else one of the assistant's."""
     if response is None:
         raise RowError(Dropped.MISSING_FIELD)
     if type(response) is list and all(type(turn) is dict and "role" in turn for turn in response):

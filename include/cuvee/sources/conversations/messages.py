@@ -25,12 +25,15 @@ _ROLES = {
 }
 # transformers reads a message's reasoning from the first of these that is set.
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_CONTENT_KEYS = ("content", "value", "text", "tool_calls", "function_call", *REASONING_KEYS)
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _CALL_PARTS = ("tool_call", "tool_use", "function_call")
 
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
+    """A row's turns and tools, in the shape that chat templates take."""
+
     messages: list[Message]
     """Each has `role` and `content`, and no null; reasoning is under `reasoning_content`."""
     tools: list[dict[str, Any]] | None
@@ -53,6 +56,10 @@ class Conversation:
 def read_conversation(
     turns: list[Any], tools: Any, system: Any, mode: ReasoningMode
 ) -> Conversation:
+    """Make a conversation of turns in any known shape, or raise the reason to drop its row.
+
+    `system` becomes the first turn, unless there is a system turn already.
+    """
     messages = [message for turn in turns for message in _messages(turn, mode)]
     if not messages:
         raise RowError(Dropped.EMPTY)
@@ -64,6 +71,7 @@ def read_conversation(
 
 
 def with_reasoning(messages: list[Message], mode: ReasoningMode) -> list[Message]:
+    """The messages as the template is to see them, with reasoning inline, removed or as it is."""
     if mode == "native":
         return messages
     prepared = []
@@ -79,7 +87,8 @@ def with_reasoning(messages: list[Message], mode: ReasoningMode) -> list[Message
 
 def function_of(wrapped: dict[str, Any]) -> dict[str, Any]:
     """A call or a schema, without OpenAI's envelope."""
-    return inner if isinstance(inner := wrapped.get("function"), dict) else wrapped
+    inner = wrapped.get("function")
+    return inner if isinstance(inner, dict) else wrapped
 
 
 def _says_something(message: Message) -> bool:
@@ -113,13 +122,14 @@ def _messages(turn: Any, mode: ReasoningMode) -> list[Message]:
     if speaker == "function_call":
         calls += map(_wrapped, _listed(message["content"]))
         message["content"] = ""
-    results = [] if type(message["content"]) is str else _flatten(message, calls)
+    results = []
+    if type(message["content"]) is not str:
+        results = _flatten(message, calls)
     if calls:
         message["tool_calls"] = [_tool_call(call, mode) for call in calls]
-    return results if results and not _says_something(message) else [*results, message]
-
-
-_CONTENT_KEYS = ("content", "value", "text", "tool_calls", "function_call", *REASONING_KEYS)
+    if results and not _says_something(message):
+        return results
+    return [*results, message]
 
 
 def _flatten(message: Message, calls: list[Any]) -> list[Message]:
@@ -156,6 +166,7 @@ def _is_text_part(part: Any) -> bool:
 
 
 def _part_text(part: dict[str, Any], own_key: str) -> str:
+    """The text of a typed part, under its type's own key or one of the usual ones."""
     for key in (own_key, "text", "value", "content"):
         if type(text := part.get(key)) is str:
             return text
@@ -174,8 +185,11 @@ def _wrapped(call: Any) -> Any:
 
 
 def _tool_call(call: Any, mode: ReasoningMode) -> dict[str, Any]:
+    """A checked call, whose arguments are an object unless the mode is `native`."""
     call = parsed(call, Dropped.INVALID_TOOL_CALL)
-    function = (call.get("function") or call) if type(call) is dict else None
+    function = None
+    if type(call) is dict:
+        function = call.get("function") or call
     if type(function) is not dict or type(function.get("name")) is not str:
         raise RowError(Dropped.INVALID_TOOL_CALL, "a call has no name")
     arguments = function.get("arguments")
@@ -186,10 +200,12 @@ def _tool_call(call: Any, mode: ReasoningMode) -> dict[str, Any]:
     if type(arguments) is not dict:
         raise RowError(Dropped.INVALID_TOOL_CALL, "the arguments are not an object")
     repaired = function | {"arguments": arguments}
-    return repaired if function is call else call | {"function": repaired}
+    has_envelope = function is not call
+    return call | {"function": repaired} if has_envelope else repaired
 
 
 def _call_signature(call: dict[str, Any]) -> tuple[str, Any]:
+    """A call's name and arguments, which are the same however they were encoded."""
     function = function_of(call)
     try:
         return function["name"], parsed(function.get("arguments") or {}, Dropped.EMPTY)
@@ -206,7 +222,10 @@ def _tool_schemas(tools: Any) -> list[dict[str, Any]] | None:
 
 
 def _listed(value: Any, reason: Dropped = Dropped.INVALID_TOOL_CALL) -> list[Any]:
-    if not value or not (value := parsed(value, reason)):
+    """A list, one item or nothing, perhaps as JSON in a string, as a new list."""
+    if value:
+        value = parsed(value, reason)
+    if not value:
         return []
     return list(value) if type(value) is list else [value]
 

@@ -22,6 +22,8 @@ _SUFFIXES = {"jpeg": "jpg", "mpo": "jpg", "mov": "mp4", "matroska": "mkv"}
 
 @dataclass(frozen=True)
 class Medium:
+    """What an image, a sound or a video turned out to be."""
+
     suffix: str
     bytes: int
     width: int | None = None
@@ -30,11 +32,15 @@ class Medium:
 
     @property
     def aspect_ratio(self) -> float | None:
+        """Width over height. A sound has none."""
         return self.width / self.height if self.width and self.height else None
 
 
 def examine(data: bytes, kind: str, max_pixels: int, decode: bool) -> Medium:
-    """Without `decode`, only the header is read."""
+    """Measure an image, audio or video, or raise the reason to drop its row.
+
+    Without `decode`, only the header is read.
+    """
     try:
         if kind == "image":
             return _image(data, max_pixels, decode)
@@ -71,7 +77,7 @@ lenient_pillow = SharedScope(_lift_pillows_limit)
 
 
 def _plain_jpeg(data: bytes, max_pixels: int, decode: bool) -> Medium:
-    """Pillow takes as long over a small JPEG's header as libjpeg takes over all of it."""
+    """A fast path: Pillow takes as long over a JPEG's header as libjpeg over a small JPEG."""
     import simplejpeg
 
     height, width, _, _ = simplejpeg.decode_jpeg_header(data)
@@ -104,6 +110,7 @@ def _any_image(data: bytes, max_pixels: int, decode: bool) -> Medium:
 
 
 def _clip(data: bytes, kind: str, max_pixels: int, decode: bool) -> Medium:
+    """Examine audio or video with FFmpeg."""
     import av
 
     if _is_cut(data):
@@ -124,36 +131,45 @@ def _clip(data: bytes, kind: str, max_pixels: int, decode: bool) -> Medium:
             stream.codec_context.options = {"err_detect": "explode", "max_pixels": most}
             seconds = _decoded_seconds(container, stream, data)
         suffix = _suffix(container.format.name.partition(",")[0])
-    return Medium(suffix, len(data), width, height, seconds)
+    return Medium(suffix, bytes=len(data), width=width, height=height, seconds=seconds)
 
 
 def _decoded_seconds(container: Any, stream: Any, data: bytes) -> float:
-    start = end = None
+    """Decode a whole stream and give its length. It is an error if the header promises more."""
+    start: float | None = None
+    end: float | None = None
+    # The latest time in any of the container's streams.
     reached = 0.0
 
     def frames() -> Iterator[Any]:
         nonlocal reached
         for packet in container.demux():
             if packet.pts is not None:
-                ends = (packet.pts + (packet.duration or 0)) * packet.time_base
-                reached = max(reached, float(ends))
+                packet_end = (packet.pts + (packet.duration or 0)) * packet.time_base
+                reached = max(reached, float(packet_end))
             if packet.stream is stream:
                 yield from packet.decode()
 
     for frame in frames():
-        length = (
-            frame.samples / frame.sample_rate
-            if stream.type == "audio"
-            else float((frame.duration or 0) * (frame.time_base or 0))
-        )
-        at = (end or 0.0) if frame.time is None else frame.time
-        start, end = at if start is None else start, at + length
+        if stream.type == "audio":
+            length = frame.samples / frame.sample_rate
+        else:
+            length = float((frame.duration or 0) * (frame.time_base or 0))
+        frame_start = frame.time
+        if frame_start is None:
+            frame_start = end or 0.0
+        if start is None:
+            start = frame_start
+        end = frame_start + length
     if start is None or end is None:
         raise RowError(Dropped.UNDECODABLE, "it has no frame")
     # A file cut between two frames decodes without complaint.
-    found, stated = reached, (container.duration or 0) / 1e6
     if stream.duration:
-        found, stated = end - start, float(stream.duration * stream.time_base)
+        found = end - start
+        stated = float(stream.duration * stream.time_base)
+    else:
+        found = reached
+        stated = (container.duration or 0) / 1e6
     is_estimate = container.format.name == "mp3" and not _MP3_LENGTH.search(data)
     if found < 0.9 * stated - 0.25 and not is_estimate:
         raise RowError(Dropped.UNDECODABLE, f"it ends at {found:.1f} s of {stated:.1f}")
@@ -161,7 +177,7 @@ def _decoded_seconds(container: Any, stream: Any, data: bytes) -> float:
 
 
 def _is_cut(data: bytes) -> bool:
-    """For WAV and Ogg, FFmpeg takes the duration from whatever is there."""
+    """Whether a WAV or Ogg file lacks its end. FFmpeg takes their duration from what is there."""
     if data.startswith(b"RIFF"):
         stated = int.from_bytes(data[4:8], "little")
         # Writers that cannot seek leave a huge size, and careless ones are out by a header.

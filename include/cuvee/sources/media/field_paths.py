@@ -11,23 +11,35 @@ _FIELD_PATH = re.compile(r"\s*([^][]+?)\s*((?:\[[^][]+\])*)\s*")
 @lru_cache
 def alternatives(field_path: str) -> list[tuple[str, list[str]]]:
     """Each column to try, with the keys to follow within it. A column may have the whole name."""
-    found = filter(None, map(_FIELD_PATH.fullmatch, field_path.split(",")))
-    parsed = [(one[1], re.findall(r"[^][]+", one[2])) for one in found]
-    return parsed if (field_path, []) in parsed else [*parsed, (field_path, [])]
+    parsed = []
+    for alternative in field_path.split(","):
+        if match := _FIELD_PATH.fullmatch(alternative):
+            column, brackets = match.groups()
+            parsed.append((column, re.findall(r"[^][]+", brackets)))
+    if (field_path, []) not in parsed:
+        parsed.append((field_path, []))
+    return parsed
 
 
 def columns_of(*field_paths: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for one in field_paths for name, _ in alternatives(one)))
+    """Every column that these field paths may read, each once."""
+    return tuple(dict.fromkeys(name for path in field_paths for name, _ in alternatives(path)))
 
 
 def value_of(field_path: str, column: Callable[[str], Any]) -> Any:
-    for name, steps in alternatives(field_path):
+    """The first alternative that a row has, or None. `column` gives the row's cells."""
+    for name, keys in alternatives(field_path):
         value = column(name)
-        for step in steps:
-            if isinstance(value, list) and step.isdecimal():
-                value = value[int(step)] if int(step) < len(value) else None
-            else:
-                value = value.get(step) if isinstance(value, dict) else None
+        for key in keys:
+            value = _child(value, key)
         if value is not None:
             return value
+    return None
+
+
+def _child(value: Any, key: str) -> Any:
+    if isinstance(value, dict):
+        return value.get(key)
+    if isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+        return value[int(key)]
     return None

@@ -12,7 +12,7 @@ from typing import Any
 from cuvee.core.errors import damaged_file
 from cuvee.core.units import MIB
 
-_PIECE_SIZE = MIB
+_OUTPUT_SIZE = MIB
 _MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b"),
     # pzstd starts with a frame that decoders skip.
@@ -23,13 +23,14 @@ _MAGIC = {
 
 
 def compression_of(head: bytes) -> str | None:
+    """The codec that a file's first bytes announce, if any."""
     return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
 
 
-def decompressed(pieces: Iterable[bytes], codec: str, origin: str) -> Iterator[bytes]:
-    """Every stream in the file, in pieces of bounded size."""
+def decompressed(chunks: Iterable[bytes], codec: str, origin: str) -> Iterator[bytes]:
+    """Decompress every stream in a file, in chunks of bounded size however well it compresses."""
     stream = None
-    for data in pieces:
+    for data in chunks:
         while True:
             if stream is None:
                 # Zeros may pad the gap between streams, and the end.
@@ -37,21 +38,22 @@ def decompressed(pieces: Iterable[bytes], codec: str, origin: str) -> Iterator[b
                     break
                 stream = _decompressor(codec)
             try:
-                piece = stream.decompress(data, _PIECE_SIZE)
+                output = stream.decompress(data, _OUTPUT_SIZE)
             except Exception as error:
                 raise damaged_file(origin, error) from None
-            if piece:
-                yield piece
+            if output:
+                yield output
             data = b""
             if stream.eof:
                 data, stream = stream.unused_data, None
-            elif stream.needs_input and len(piece) < _PIECE_SIZE:
+            elif stream.needs_input and len(output) < _OUTPUT_SIZE:
                 break
     if stream is not None:
         raise damaged_file(origin, f"its {codec} stream does not end")
 
 
 def _decompressor(codec: str) -> Any:
+    """A new decompressor with the interface of `bz2.BZ2Decompressor`."""
     if codec == "gzip":
         from isal import igzip_lib
 

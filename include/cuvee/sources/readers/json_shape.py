@@ -13,49 +13,68 @@ from cuvee.core.units import MIB
 DEEPEST = 500
 _LARGEST_COUNTED = 8 * MIB
 _NEWLINE, _SPACE, _QUOTE, _COMMA, _BACKSLASH, _BRACE = b'\n ",\\{'
-_STEPS = np.zeros(256, np.int8)
-_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
-_IS_MARK = _STEPS != 0
+# Two tables by byte: how it changes the depth, and whether it is a bracket, a comma or a newline.
+_DEPTH_CHANGE = np.zeros(256, np.int8)
+_DEPTH_CHANGE[list(b"[{")] = 1
+_DEPTH_CHANGE[list(b"]}")] = -1
+_IS_MARK = _DEPTH_CHANGE != 0
 _IS_MARK[[_COMMA, _NEWLINE]] = True
 
 
 @dataclass
 class Scanner:
-    """Carries its state from one piece of a text to the next."""
+    """Follows the nesting of a JSON text that arrives in chunks."""
 
     depth: int = 0
     in_string: bool = False
     escaped: bool = False
+    """The last chunk ended in a backslash, which escapes the next one's first byte."""
     broken: bool = False
     """A string ran past the end of a line, so a quote is missing."""
 
     def scan(self, data: NDArray[np.uint8]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
-        """The brackets, commas and newlines outside strings, and the depth after each."""
+        """Where the brackets, commas and newlines outside strings are, and the depth after each."""
         slashes = np.flatnonzero(data == _BACKSLASH)
-        slashes = np.insert(slashes, 0, -1) if self.escaped else slashes
+        if self.escaped:
+            slashes = np.insert(slashes, 0, -1)
         # In a run of backslashes, every other one escapes what follows it.
-        run_starts = np.maximum.accumulate(np.where(np.diff(slashes, prepend=-3) > 1, slashes, -1))
+        starts_a_run = np.diff(slashes, prepend=-3) > 1
+        run_starts = np.maximum.accumulate(np.where(starts_a_run, slashes, -1))
         escaped = slashes[(slashes - run_starts) % 2 == 0] + 1
         quotes = np.setdiff1d(np.flatnonzero(data == _QUOTE), escaped, assume_unique=True)
+
+        # A mark is inside a string if an odd number of quotes come before it.
         marks = np.flatnonzero(_IS_MARK.take(data))
         quoted = (np.searchsorted(quotes, marks) + self.in_string) % 2 == 1
-        self.broken |= bool((data[marks[quoted]] == _NEWLINE).any())
+        if (data[marks[quoted]] == _NEWLINE).any():
+            self.broken = True
         marks = marks[~quoted]
-        depths = self.depth + np.cumsum(_STEPS[data[marks]], dtype=np.int64)
-        self.depth = int(depths[-1]) if len(depths) else self.depth
-        self.in_string ^= len(quotes) % 2 == 1
+        depths = self.depth + np.cumsum(_DEPTH_CHANGE[data[marks]], dtype=np.int64)
+
+        if len(depths):
+            self.depth = int(depths[-1])
+        if len(quotes) % 2 == 1:
+            self.in_string = not self.in_string
         self.escaped = bool(len(escaped) and escaped[-1] == len(data))
         return marks, depths
 
 
 def is_too_deep(text: bytes) -> bool:
-    scanner, data = Scanner(), np.frombuffer(text, np.uint8)
-    pieces = (data[start : start + MIB] for start in range(0, len(data), MIB))
-    return any(scanner.scan(piece)[1].max(initial=0) > DEEPEST for piece in pieces)
+    """Whether JSON nests more than `DEEPEST` levels."""
+    scanner = Scanner()
+    data = np.frombuffer(text, np.uint8)
+    for start in range(0, len(data), MIB):
+        _, depths = scanner.scan(data[start : start + MIB])
+        if depths.max(initial=0) > DEEPEST:
+            return True
+    return False
 
 
 def too_deep_lines(chunk: bytes, starts: NDArray[np.int64], lines: list[bytes]) -> set[int]:
-    """Only a line with many opening brackets needs a closer look, and few have that many."""
+    """Which of a chunk's lines nest too deeply.
+
+    Only a line with many opening brackets needs a closer look, and few have that many.
+    """
     suspects = np.flatnonzero(np.diff(starts, append=len(chunk)) > DEEPEST)
     if not len(suspects):
         return set()
@@ -67,26 +86,34 @@ def too_deep_lines(chunk: bytes, starts: NDArray[np.int64], lines: list[bytes]) 
     return {line for line in suspects.tolist() if is_too_deep(lines[line])}
 
 
-def as_lines(pieces: Iterable[bytes], in_array: bool, origin: str) -> Iterator[bytes]:
-    """Rewrite an array's elements, or a series of indented objects, as a line each.
+def as_lines(chunks: Iterable[bytes], in_array: bool, origin: str) -> Iterator[bytes]:
+    """Convert an array's elements, or a series of indented objects, into a line each.
 
     Only separators change, so every record stays at its offset and keeps its exact text.
     """
-    scanner, level, position = Scanner(), int(in_array), 0
-    for piece in pieces:
-        data = np.frombuffer(piece, np.uint8).copy()
+    scanner = Scanner()
+    depth_between_records = 1 if in_array else 0
+    position = 0
+    for chunk in chunks:
+        data = np.frombuffer(chunk, np.uint8).copy()
         marks, depths = scanner.scan(data)
         if scanner.broken or depths.min(initial=0) < 0:
             raise damaged_file(origin, f"its quotes or brackets do not match after byte {position}")
-        found = data[marks]
-        steps = _STEPS[found]
-        data[marks[found == _NEWLINE]] = _SPACE
-        between = (steps == 0) & (depths <= level)
-        of_array = np.isin(found, list(b"[]")) & (depths - np.maximum(steps, 0) < level)
-        data[marks[between | of_array]] = _NEWLINE
+        characters = data[marks]
+        changes = _DEPTH_CHANGE[characters]
+
+        # Newlines become spaces. Then whatever stands between records becomes a newline.
+        data[marks[characters == _NEWLINE]] = _SPACE
+        is_separator = (changes == 0) & (depths <= depth_between_records)
+        depths_outside = depths - np.maximum(changes, 0)
+        is_outer_bracket = np.isin(characters, list(b"[]")) & (
+            depths_outside < depth_between_records
+        )
+        data[marks[is_separator | is_outer_bracket]] = _NEWLINE
+
         # Indentation before a record becomes a blank line, so that the record starts its own.
-        indents = marks[(steps > 0) & (depths == level + 1)] - 1
-        indents = indents[indents >= 0]
+        record_starts = marks[(changes > 0) & (depths == depth_between_records + 1)]
+        indents = record_starts[record_starts > 0] - 1
         data[indents[np.isin(data[indents], list(b" \t\r"))]] = _NEWLINE
         position += len(data)
         yield data.tobytes()

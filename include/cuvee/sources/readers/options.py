@@ -12,36 +12,42 @@ from cuvee.spec.recipe import Recipe
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """How a source's files are read: which columns, and within what limits."""
+
     columns: tuple[str, ...]
     """Every column worth reading, the content first."""
     content_columns: tuple[str, ...]
     """A file with a schema must have one of these."""
     longest: int
+    """The source's `max_record_size`, in bytes."""
     text_documents: TextUnit
     quoted_cells: bool | None = None
     field_paths: tuple[str, ...] = ()
     """Only a source of samples has these: all that its recipe asks of a row."""
     medium: str = ""
-    """The accessor that gives the image, audio or video."""
+    """The field path that gives the image, audio or video."""
     binary: tuple[str, ...] = ()
     """The columns whose bytes are not text."""
 
 
 def read_options(recipe: Recipe) -> ReadOptions:
+    """Take from a recipe what decides how its rows are read."""
     options = ReadOptions(
-        wanted_columns(recipe),
-        content_columns(recipe),
-        recipe.max_record_size,
-        recipe.text_documents,
-        recipe.quoted_cells,
+        columns=wanted_columns(recipe),
+        content_columns=content_columns(recipe),
+        longest=recipe.max_record_size,
+        text_documents=recipe.text_documents,
+        quoted_cells=recipe.quoted_cells,
     )
-    if (samples := recipe.samples) is None:
+    samples = recipe.samples
+    if samples is None:
         return options
     fields = dict(samples.fields)
-    medium = fields.get(SHAPES[samples.sample_type].medium or "", "")
-    named = (*fields.values(), *samples.unmapped, samples.key, *samples.metadata)
-    named += tuple(recipe.curated_columns)
-    field_paths = tuple(dict.fromkeys(filter(None, named)))
+    medium_field = SHAPES[samples.sample_type].medium
+    medium = fields.get(medium_field, "") if medium_field else ""
+    named = [*fields.values(), *samples.unmapped, samples.key, *samples.metadata]
+    named += recipe.curated_columns
+    field_paths = tuple(dict.fromkeys(path for path in named if path))
     return replace(
         options,
         columns=columns_of(*field_paths),
@@ -53,6 +59,7 @@ def read_options(recipe: Recipe) -> ReadOptions:
 
 
 def present_columns(names: list[str], options: ReadOptions, origin: str) -> list[str]:
+    """The wanted columns that a schema has. It is an error if it lacks the content."""
     if not set(options.content_columns) & set(names):
         raise missing_column(origin, options, names)
     for column in options.columns:
@@ -62,10 +69,12 @@ def present_columns(names: list[str], options: ReadOptions, origin: str) -> list
 
 
 def repeated_column(origin: str, column: str) -> SourceError:
+    """The error for a wanted column that a file has twice."""
     return SourceError(f"{origin} has two columns named `{column}`", "rename one of them")
 
 
 def missing_column(origin: str, options: ReadOptions, names: list[str]) -> SourceError:
+    """The error for a file without the content column, with a guess at the name that was meant."""
     wanted = options.columns[0]
     message = f"{origin} has no column `{wanted}`; it has {abbreviate(names, 30)}"
     key = "`fields`" if options.field_paths else "`content_field` (or `--json_keys`)"

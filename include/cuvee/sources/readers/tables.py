@@ -1,4 +1,4 @@
-"""Reads CSV and TSV, as programs and spreadsheets save them, into JSONL."""
+"""Converts CSV and TSV, as programs and spreadsheets save them, into JSONL."""
 
 import importlib.util
 import re
@@ -28,6 +28,8 @@ Rows = Iterator[tuple[int, int, list[str]]]
 
 @dataclass(frozen=True)
 class Header:
+    """The row that names the columns, and what it shows of how the table is written."""
+
     line: int
     separator: str
     is_spaced: bool
@@ -36,6 +38,7 @@ class Header:
 
     @property
     def width(self) -> int:
+        """How many columns it names, less any padding."""
         return len(_trimmed(self.cells))
 
 
@@ -44,37 +47,38 @@ class _TableError(SourceError):
 
 
 def table_records(stream: ByteStream, options: ReadOptions, origin: str) -> Iterator[bytes]:
+    """A record for each row, with its wanted cells or the reason why it is dropped."""
     header = _find_header(stream, options, origin)
-    rows, is_quoted = partial(_rows, stream, options, header, origin), options.quoted_cells
+    rows = partial(_rows, stream, options, header, origin)
+    is_quoted = options.quoted_cells
     if is_quoted is None:
         is_quoted = header.separator != "\t" or _tsv_is_quoted(rows, header, origin)
     names = [_folded(name) for name in header.cells]
-    places = {
-        column: names.index(_folded(column))
-        for column in options.columns
-        if _folded(column) in names
-    }
-    for column in places:
+    indices = {}
+    for column in options.columns:
         if names.count(_folded(column)) > 1:
             raise repeated_column(origin, column)
+        if _folded(column) in names:
+            indices[column] = names.index(_folded(column))
     titles = _trimmed(header.cells)
     for offset, line, cells in rows(is_quoted):
         if line == header.line or not _trimmed(cells):
             continue
+        values: dict[str, Any]
         if sum(map(len, cells)) > options.longest:
-            yield carried_record(offset, line, {ERROR: Dropped.RECORD_TOO_LARGE.value})
+            values = {ERROR: Dropped.RECORD_TOO_LARGE.value}
         elif line < header.line or _trimmed(cells) == titles:
-            yield carried_record(offset, line, {ERROR: Dropped.HEADER_ROW.value, "cells": cells})
+            values = {ERROR: Dropped.HEADER_ROW.value, "cells": cells}
         elif len(cells) < len(titles) or any(map(str.strip, cells[len(names) :])):
             # A stray separator would move text into the wrong column.
-            yield carried_record(
-                offset, line, {ERROR: Dropped.WRONG_CELL_COUNT.value, "cells": cells}
-            )
+            values = {ERROR: Dropped.WRONG_CELL_COUNT.value, "cells": cells}
         else:
-            yield carried_record(offset, line, {column: cells[at] for column, at in places.items()})
+            values = {column: cells[index] for column, index in indices.items()}
+        yield carried_record(offset, line, values)
 
 
 def header_names(stream: ByteStream, options: ReadOptions, origin: str) -> list[str]:
+    """The names of all of a table's columns."""
     return [name.strip() for name in _trimmed(_find_header(stream, options, origin).cells)]
 
 
@@ -82,31 +86,41 @@ def _find_header(stream: ByteStream, options: ReadOptions, origin: str) -> Heade
     """The first row that names the content column, below any titles."""
     wanted = {_folded(name) for name in options.content_columns}
     top = [line or "" for line in islice(Lines(stream(), MIB), _ROWS_ABOVE_HEADER)]
-    found: list[Header] = []
+    candidates: list[Header] = []
     widest: list[str] = []
     for number, line in enumerate(top, start=1):
+        # The separator that gives the most cells is the likeliest.
         splits = [(mark, _split(line, mark)) for mark in (_NO_SEPARATOR, *_SEPARATORS)]
-        splits.sort(key=lambda split: -len(split[1]))
-        naming = (split for split in splits if wanted & set(map(_folded, split[1])))
-        for mark, cells in islice(naming, 1):
-            is_spaced = mark != "\t" and 0 < line.count(mark) == line.count(f"{mark} ")
-            found.append(Header(number, mark, is_spaced, cells))
-        widest = max(widest, _trimmed(splits[0][1]), key=len)
-    if not found:
+        splits.sort(key=lambda split: len(split[1]), reverse=True)
+        for mark, cells in splits:
+            if wanted & set(map(_folded, cells)):
+                is_spaced = mark != "\t" and 0 < line.count(mark) == line.count(f"{mark} ")
+                candidates.append(Header(number, separator=mark, is_spaced=is_spaced, cells=cells))
+                break
+        _, most_cells = splits[0]
+        widest = max(widest, _trimmed(most_cells), key=len)
+    if not candidates:
         raise missing_column(origin, options, [name[:40] for name in widest])
     # A title may be the column's name. Then the first row of several cells is the header.
-    if found[0].width == 1:
-        for header in found[1:2]:
-            above = [_split(line, header.separator) for line in top[: header.line - 1]]
-            below = [_split(line, header.separator) for line in top[header.line :][:1]]
-            is_table = header.width > 1 and [len(row) for row in below] == [len(header.cells)]
-            if is_table and not header.is_spaced and all(len(_trimmed(r)) < 2 for r in above):
-                return header
-    return found[0]
+    if candidates[0].width == 1 and len(candidates) > 1 and _heads_a_table(candidates[1], top):
+        return candidates[1]
+    return candidates[0]
+
+
+def _heads_a_table(header: Header, top: list[str]) -> bool:
+    """Whether a row of several cells has only titles above it, and a row as wide below."""
+    if header.width < 2 or header.is_spaced or header.line == len(top):
+        return False
+    above = [_split(line, header.separator) for line in top[: header.line - 1]]
+    below = _split(top[header.line], header.separator)
+    return len(below) == len(header.cells) and all(len(_trimmed(cells)) < 2 for cells in above)
 
 
 def _tsv_is_quoted(rows: Callable[[bool], Rows], header: Header, origin: str) -> bool:
-    """Spreadsheets quote the cells of a TSV file; most other writers leave quotes as they are."""
+    """Whether a TSV file's quotes enclose cells. It is an error if that cannot be told.
+
+    Spreadsheets quote the cells of a TSV file; most other writers leave quotes as they are.
+    """
     hint = (
         "set the source's `quoted_cells`: true if a spreadsheet wrote it, false if quotes are text"
     )
@@ -131,7 +145,9 @@ def _shows_quoting(unquoted: Rows, header: Header) -> bool:
         insides = (cell[1:-1] for cell in quoted if cell.endswith('"'))
         if any('""' in text and '"' not in text.replace('""', "") for text in insides):
             return True
-        was_open, is_open = is_open, any(cell.count('"') % 2 for cell in quoted)
+        # A quoted cell with a newline or a tab in it falls apart into rows of the wrong width.
+        was_open = is_open
+        is_open = any(cell.count('"') % 2 for cell in quoted)
         if (was_open or is_open) and line > header.line and len(cells) != len(header.cells):
             return True
     return False
@@ -140,6 +156,7 @@ def _shows_quoting(unquoted: Rows, header: Header) -> bool:
 def _rows(
     stream: ByteStream, options: ReadOptions, header: Header, origin: str, is_quoted: bool
 ) -> Rows:
+    """Parse the whole table, with the header and whatever is above it."""
     lines = Lines(stream(), _longest_cell(options))
     csv = _own_csv(_longest_cell(options))
 
@@ -153,11 +170,16 @@ def _rows(
             text = line.rstrip("\r\n")
             yield text.strip(PADDING) + line[len(text) :]
 
-    quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
-    dialect: dict[str, Any] = {"delimiter": header.separator, "skipinitialspace": header.is_spaced}
+    reader = csv.reader(
+        checked(),
+        delimiter=header.separator,
+        skipinitialspace=header.is_spaced,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+        strict=True,
+    )
     offset, line = 0, 1
     try:
-        for cells in csv.reader(checked(), quoting=quoting, strict=True, **dialect):
+        for cells in reader:
             yield offset, line, cells
             offset, line = lines.offset, lines.number + 1
     except csv.Error as error:
@@ -181,7 +203,7 @@ def _own_csv(longest_cell: int) -> Any:
 
 
 def _longest_cell(options: ReadOptions) -> int:
-    """A row past `max_record_size` is dropped, but to find its end it has to be parsed."""
+    """The parser's limit. A row past `max_record_size` must still be parsed to find its end."""
     return max(options.longest, _LONGEST_CELL)
 
 
@@ -193,11 +215,12 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _folded(name: str) -> str:
+    """A column's name as it is compared: without case, spaces or a byte order mark."""
     return name.strip("\ufeff").strip().casefold()
 
 
 def _trimmed(cells: list[str]) -> list[str]:
-    """Spreadsheets pad rows with empty cells."""
+    """A row without the empty cells that spreadsheets pad it with."""
     end = len(cells)
     while end and not cells[end - 1].strip():
         end -= 1

@@ -1,4 +1,4 @@
-"""Calls to the Hub: back-off for what may heal, advice for what will not."""
+"""Calls to the Hub: retries for failures that may pass, and advice for those that will not."""
 
 import logging
 import random
@@ -27,12 +27,14 @@ OFFLINE_HINT = (
 
 
 def is_offline() -> bool:
+    """Whether `HF_HUB_OFFLINE` forbids requests."""
     from huggingface_hub import is_offline_mode
 
     return is_offline_mode()
 
 
 def call(request: Callable[[], T], subject: str) -> T:
+    """Make a request with the Hub's libraries, and retry it. `subject` says what it is for."""
     failures = 0
     while True:
         try:
@@ -44,24 +46,19 @@ def call(request: Callable[[], T], subject: str) -> T:
 
 
 def back_off(error: Exception, failures: int, subject: str) -> None:
-    """Wait if another try may help; otherwise raise."""
+    """Wait before another try, if one may help. Otherwise raise."""
     import httpx2
-    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 
     wait = FIRST_WAIT * 2 ** min(failures - 1, 5) * random.uniform(1, 1.5)
     response = _response(error)
     if response is not None and (response.status_code in (408, 429) or response.is_server_error):
         problem = f"HTTP {response.status_code}"
-        limit = parse_ratelimit_headers(response.headers)
-        if limit and limit.remaining == 0:
-            wait += limit.reset_in_seconds
-        elif (seconds := response.headers.get("Retry-After", "")).isdecimal():
-            wait += int(seconds)
-    elif any(isinstance(cause, httpx2.LocalProtocolError) for cause in _causes(error)):
+        wait += _requested_wait(response)
+    elif _cause(error, httpx2.LocalProtocolError):
         # Its text quotes the header, and so the token.
         raise SourceError("the Hub token holds a stray character", "set HF_TOKEN again") from None
-    elif cut := next((c for c in _causes(error) if isinstance(c, httpx2.TransportError)), None):
-        problem = str(cut) or type(cut).__name__
+    elif broken := _cause(error, httpx2.TransportError):
+        problem = str(broken) or type(broken).__name__
     else:
         raise error
     if failures >= ATTEMPTS:
@@ -76,6 +73,7 @@ def back_off(error: Exception, failures: int, subject: str) -> None:
 def translate_errors(
     repo: str, subject: str, kind: type[CuveeError] = SourceError
 ) -> Iterator[None]:
+    """Turn the Hub's refusals into errors with advice. A `SourceError` is taken for a dataset's."""
     from huggingface_hub import errors
 
     sign_in = (
@@ -84,7 +82,8 @@ def translate_errors(
     try:
         yield
     except errors.GatedRepoError as error:
-        page = f"https://huggingface.co/{'datasets/' if kind is SourceError else ''}{repo}"
+        section = "datasets/" if kind is SourceError else ""
+        page = f"https://huggingface.co/{section}{repo}"
         if error.response.status_code == 401:
             message = f"{subject} is gated, and no valid token was sent"
             raise kind(message, f"accept its terms at {page}, then {sign_in}") from None
@@ -113,11 +112,29 @@ def translate_errors(
         raise kind(message, hint) from None
 
 
+def _requested_wait(response: "httpx2.Response") -> int:
+    """How many seconds the Hub asks a client to stay away."""
+    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
+
+    limit = parse_ratelimit_headers(response.headers)
+    if limit and limit.remaining == 0:
+        return int(limit.reset_in_seconds)
+    seconds = response.headers.get("Retry-After", "")
+    return int(seconds) if seconds.isdecimal() else 0
+
+
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    # `datasets` and the Hub's file system wrap HTTP failures in errors of their own.
+    """An error and those behind it. `datasets` wraps HTTP failures in errors of its own."""
     while error is not None:
         yield error
-        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        if error.__cause__ or error.__suppress_context__:
+            error = error.__cause__
+        else:
+            error = error.__context__
+
+
+def _cause(error: Exception, kind: type[Exception]) -> Exception | None:
+    return next((cause for cause in _causes(error) if isinstance(cause, kind)), None)
 
 
 def _response(error: Exception) -> "httpx2.Response | None":

@@ -22,23 +22,29 @@ _SHA256_LENGTH = 64
 
 def new_hasher(file: SourceFile) -> Any:
     """A hasher whose digest of the file's bytes is the hash that the Hub lists."""
-    return hashlib.sha1(b"blob %d\0" % file.size) if is_in_git(file) else hashlib.sha256()
+    if is_in_git(file):
+        return hashlib.sha1(b"blob %d\0" % file.size)
+    return hashlib.sha256()
 
 
 def has_listed_hash(file: SourceFile, hasher: Any) -> bool:
+    """Whether the bytes that a `new_hasher` was fed are the file's."""
     return bool(hasher.hexdigest() == file.identity.partition(":")[2])
 
 
 def snapshot_folder(repo: str, commit: str) -> Path:
+    """Where the cache keeps a commit's files, under their own names."""
     return _repo_folder(repo) / "snapshots" / commit
 
 
 def cached_tree(repo: str, commit: str) -> dict[str, SourceFile]:
     """Those of a commit's files that the cache has. Each is a link that is named for its hash."""
-    folder, tree = snapshot_folder(repo, commit), {}
+    folder = snapshot_folder(repo, commit)
+    tree = {}
     for path in folder.rglob("*"):
         if path.is_symlink() and path.is_file():
-            name, listed_hash = path.relative_to(folder).as_posix(), path.readlink().name
+            name = path.relative_to(folder).as_posix()
+            listed_hash = path.readlink().name
             kind = "sha256" if len(listed_hash) == _SHA256_LENGTH else "git"
             uri = file_address(repo, commit, name)
             tree[name] = SourceFile(name, path.stat().st_size, f"{kind}:{listed_hash}", uri=uri)
@@ -81,6 +87,7 @@ def read_cached_range(store: Store, file: SourceFile, start: int, end: int) -> b
 
 
 def warn_of_damage(path: Path) -> None:
+    """Tell the user why a file that seems to be cached is downloaded again."""
     log.warning("%s does not have the hash that the Hub lists, so it is not used", path)
 
 

@@ -207,7 +207,8 @@ def _splits(repo: str, commit: str, config: str | None) -> dict[str, list[str]]:
     """Ask `datasets` which files make each split. This reads no rows."""
     import datasets
 
-    location, prefix = repo, f"hf://datasets/{repo}@{commit}/"
+    location = repo
+    prefix = f"hf://datasets/{repo}@{commit}/"
     if hub_client.is_offline():
         location = str(hf_cache.snapshot_folder(repo, commit).resolve())
         prefix = f"{location}/"

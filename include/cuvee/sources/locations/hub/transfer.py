@@ -51,15 +51,19 @@ def split_address(uri: str) -> tuple[str, str, str]:
 
 
 def is_in_git(file: SourceFile) -> bool:
-    """The Hub serves these small files itself, so that every request for one is a resolve."""
+    """Whether a file is kept in git, and not in LFS.
+
+    The Hub serves these small files itself, so that every request for one is a resolve.
+    """
     return file.identity.startswith("git:")
 
 
 def check_access(file: SourceFile) -> None:
-    """Anyone may list a gated dataset; only a request for a file shows the gate."""
+    """Fail if the dataset is gated. Anyone may list one; only asking for a file shows the gate."""
     from huggingface_hub import get_hf_file_metadata
 
-    repo, url = split_address(file.uri)[0], _hub_url(file)
+    repo, _, _ = split_address(file.uri)
+    url = _hub_url(file)
     with hub_client.translate_errors(repo, f"dataset {repo}"):
         hub_client.call(lambda: get_hf_file_metadata(url, timeout=_READ_TIMEOUT), file.uri)
 
@@ -81,12 +85,14 @@ def stream_to_end(file: SourceFile, start: int) -> Iterator[bytes]:
 def stream(file: SourceFile, start: int, end: int) -> Iterator[bytes]:
     """Exactly the bytes in `[start, end)`, reconnecting where a connection broke."""
     failures = 0
-    with hub_client.translate_errors(split_address(file.uri)[0], file.uri):
+    repo, _, _ = split_address(file.uri)
+    with hub_client.translate_errors(repo, file.uri):
         while start < end:
             try:
                 for data in _request(file, start, end):
                     yield data
-                    start, failures = start + len(data), 0
+                    start += len(data)
+                    failures = 0
             except Exception as error:
                 failures += 1
                 hub_client.back_off(error, failures, file.uri)
@@ -106,6 +112,7 @@ def _address(file: SourceFile) -> _Address:
 
 
 def _hub_headers() -> dict[str, str]:
+    """The token and the user agent, which are for the Hub's own host alone."""
     from huggingface_hub import utils
 
     with quiet_hub:
@@ -139,7 +146,8 @@ def _request(file: SourceFile, start: int, end: int) -> Iterator[bytes]:
     import httpx2
     from huggingface_hub import get_session, hf_raise_for_status
 
-    hub_url, address = _hub_url(file), _address(file)
+    hub_url = _hub_url(file)
+    address = _address(file)
     with address.lock:
         is_new = address.url is None
         if address.url is None:
@@ -161,12 +169,14 @@ def _request(file: SourceFile, start: int, end: int) -> Iterator[bytes]:
         hf_raise_for_status(reply)
         position = start
         if reply.status_code != 206:
-            position, address.ignores_ranges = 0, True
+            # The reply is the whole file.
+            position = 0
+            address.ignores_ranges = True
         elif reply.headers.get("Content-Range") != f"bytes {start}-{end - 1}/{file.size}":
             raise httpx2.RemoteProtocolError("the reply holds another range than the one asked for")
         for data in reply.iter_bytes():
-            if piece := data[max(start - position, 0) : end - position]:
-                yield piece
+            if wanted := data[max(start - position, 0) : end - position]:
+                yield wanted
             position += len(data)
             if position > end:
                 return
