@@ -96,3 +96,19 @@ def test_a_build_waits_for_a_collection_unless_that_is_dead(project):
     age([marker], leases.COLLECTION_SECONDS + 60)
     waiting.join(60)
     assert not waiting.is_alive()
+
+
+def test_facts_go_with_the_last_release_that_rests_on_them(project):
+    def layers(kind):
+        return len(list(project.store.glob(f"parts/*/*.{kind}-*.parquet")))
+
+    project.build_file(text_rows(200), blend={"dedup": "near"})
+    project.blend({"path": "data.jsonl", "append_eod": False})
+    store = project.build().store
+    collect(store, delete=True)
+    assert [layers(kind) for kind in ("rows", "signature", "text_tokens")] == [1, 1, 2]
+    collect(store, keep=1, delete=True)
+    assert [layers(kind) for kind in ("rows", "signature", "text_tokens")] == [1, 0, 1]
+    assert len(list(project.store.glob("parts/*/*.bin"))) == 1
+    project.blend({"path": "data.jsonl", "append_eod": False}, outputs={"masks": {}})
+    assert project.build().result.work.tokenized_rows == 0

@@ -58,7 +58,7 @@ def test_a_tokenizer_without_a_backend_runs_in_transformers(project):
 def test_the_audit_catches_a_wrong_engine(project, monkeypatch):
     expected = project.build_file(text_rows(50))
     fast = engine.Engine.fast
-    monkeypatch.setattr("cuvee.parts.build._loaded", {})
+    monkeypatch.setattr("cuvee.parts.encoding._loaded", {})
 
     def wrong_on_large_batches(self, texts, framed):
         ids, lengths = fast(self, texts, framed)

@@ -60,7 +60,7 @@ def check_steps(file: BlendFile) -> None:
         if step.plugin:
             plugins.load_plugin(step.plugin.name, step.plugin.settings)
         elif step.language and step.language.model and "://" not in step.language.model:
-            language.language_filter(step.language, _local_model(file, step.language.model))
+            language.check_model(step.language, _local_model(file, step.language.model))
         elif step.decontaminate:
             require_local_paths(map(file.locate, step.decontaminate.path), file.store_uri())
 
@@ -132,7 +132,7 @@ def _pin_model(
         known = obeyed.content if obeyed else "" if settings.model else language.OFFICIAL_SHA256
         cached = cached_asset(store, known[:32]) if known else None
         data, commit = (cached, commit) if cached else language.fetch_model(settings.model, commit)
-    language.language_filter(settings, data)
+    language.check_model(settings, data)
     sha256 = hashlib.sha256(data).hexdigest()
     if cached_asset(store, sha256[:32]) is None:
         save_asset(store, sha256[:32], data)

@@ -52,7 +52,6 @@ class WriteOnce:
     """Opens the shared files of one shard plan or export."""
 
     run: Run
-    metadata_key: str = ""
 
     @contextmanager
     def writer(

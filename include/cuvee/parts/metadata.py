@@ -45,6 +45,12 @@ def load_metadata(run: Run, source: int, part: Part, distrusted: list[str]) -> P
     return metadata
 
 
+def was_built_by(run: Run, key: str) -> bool:
+    """Whether this run had to read the part with that `part_key`."""
+    metadata = cached_value(run.store, key + METADATA_SUFFIX, PartMetadata)
+    return metadata is not None and metadata.built_by == run.id
+
+
 def save_metadata(run: Run, source: int, part: Part, metadata: PartMetadata) -> None:
     """Mark a part as ready."""
     cache_value(run.store, part_key(part, run.recipe(source)) + METADATA_SUFFIX, metadata)

@@ -1,5 +1,7 @@
 """publish: the release's small files, then its manifest, then the `latest` pointer."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from cuvee.config.lock_file import lock_text
@@ -7,6 +9,7 @@ from cuvee.core.errors import StoreError
 from cuvee.core.threads import read_ahead
 from cuvee.outputs.megatron import data_args
 from cuvee.outputs.published import Release
+from cuvee.parts.metadata import was_built_by
 from cuvee.parts.trust import require_same_trust
 from cuvee.quality.drift import locations_digest
 from cuvee.releases.catalog import MOVED
@@ -127,7 +130,9 @@ def _part_counts(run: Run, selection: Selection) -> PartCounts:
     built = {key for key, is_new in selection.parts.items() if is_new}
     for source in range(len(run.blend.sources)):
         planned = run.store.load_if_sound(keys.run_state(run.id, f"plan-{source}"), list[str]) or []
-        built.update(key for key in planned if key not in selection.parts)
+        unused = [key for key in planned if key not in selection.parts]
+        were_built = read_ahead(partial(was_built_by, run), unused)
+        built.update(key for key, is_new in zip(unused, were_built, strict=True) if is_new)
     return PartCounts(built=len(built), reused=len(selection.parts.keys() - built))
 
 

@@ -5,9 +5,11 @@ from itertools import pairwise
 from typing import Any
 
 from cuvee.curation.sample import Sample
+from cuvee.curation.step import RowStep, Verdict
 from cuvee.sources.conversations.messages import function_of, parsed
 from cuvee.spec.curation import ReasoningFormat, ToolCalls, TurnOrder
 from cuvee.spec.reasons import Dropped
+from cuvee.spec.recipe import REASONING_COLUMN
 
 _EMPTY_THOUGHTS = ("<think></think>", "<think>\n</think>", "<think>\n\n</think>")
 # For each role, the roles that may speak next.
@@ -21,70 +23,82 @@ _MAY_FOLLOW = {
 _SAME_AS = {"developer": "system", "ipython": "tool"}
 
 
-def reasoning_format(settings: ReasoningFormat, sample: Sample) -> str | None:
-    """Return what is wrong with the last answer's reasoning tags or boxed result, or None."""
-    if not sample.messages:
+class ReasoningFormatStep(RowStep[ReasoningFormat]):
+    """Drops a conversation whose last answer has faulty reasoning tags, or lacks its box."""
+
+    @classmethod
+    def columns_for(cls, settings: ReasoningFormat) -> tuple[str, ...]:
+        return (REASONING_COLUMN,)
+
+    def check(self, sample: Sample) -> Verdict:
+        if not sample.messages:
+            return None
+        answer = sample.answer
+        if any(tags in answer for tags in _EMPTY_THOUGHTS):
+            return "empty_think"
+        earlier = sample.messages[: sample.last_answer]
+        asks_for_box = any(
+            "\\boxed" in turn["content"] for turn in earlier if turn["role"] != "system"
+        )
+        if self.settings.boxed and asks_for_box and "\\boxed" not in answer:
+            return "missing_boxed"
+        opens = "<think>" in answer
+        closes = "</think>" in answer
+        if opens and not closes:
+            return "unclosed_think"
+        if sample.thinks and not opens:
+            return "missing_think"
+        if closes and not sample.thinks:
+            return "unexpected_think"
         return None
-    answer = sample.answer
-    if any(tags in answer for tags in _EMPTY_THOUGHTS):
-        return "empty_think"
-    earlier = sample.messages[: sample.last_answer]
-    asks_for_box = any("\\boxed" in turn["content"] for turn in earlier if turn["role"] != "system")
-    if settings.boxed and asks_for_box and "\\boxed" not in answer:
-        return "missing_boxed"
-    opens = "<think>" in answer
-    closes = "</think>" in answer
-    if opens and not closes:
-        return "unclosed_think"
-    if sample.thinks and not opens:
-        return "missing_think"
-    if closes and not sample.thinks:
-        return "unexpected_think"
-    return None
 
 
-def turn_order(_: TurnOrder, sample: Sample) -> str | None:
-    """Return how the turns are out of order or empty, or None to keep the row."""
-    if not sample.messages:
+class TurnOrderStep(RowStep[TurnOrder]):
+    """Drops a conversation whose turns are out of order or empty."""
+
+    def check(self, sample: Sample) -> Verdict:
+        if not sample.messages:
+            return None
+        roles = _roles(sample)
+        for before, role in pairwise(["start", *roles]):
+            if role == "start" or role not in _MAY_FOLLOW:
+                return f"unknown_role: {role}"
+            if role not in _MAY_FOLLOW[before]:
+                return f"out_of_order: {role} after {before}"
+        for role, turn in zip(roles, sample.messages, strict=True):
+            if role not in ("user", "assistant"):
+                continue
+            if not turn["content"].strip() and not turn.get("tool_calls"):
+                return f"empty_turn: {role}"
+        if roles[-1] != "assistant":
+            return "no_last_answer"
         return None
-    roles = _roles(sample)
-    for before, role in pairwise(["start", *roles]):
-        if role == "start" or role not in _MAY_FOLLOW:
-            return f"unknown_role: {role}"
-        if role not in _MAY_FOLLOW[before]:
-            return f"out_of_order: {role} after {before}"
-    for role, turn in zip(roles, sample.messages, strict=True):
-        if role not in ("user", "assistant"):
-            continue
-        if not turn["content"].strip() and not turn.get("tool_calls"):
-            return f"empty_turn: {role}"
-    if roles[-1] != "assistant":
-        return "no_last_answer"
-    return None
 
 
-def tool_calls(_: ToolCalls, sample: Sample) -> str | None:
-    """Return the first call that has no result or does not fit its tool's schema, or None."""
-    functions = [function_of(tool) for tool in sample.tools or ()]
-    schemas = {str(function.get("name")): function for function in functions}
-    calls: Sequence[Any] = ()
-    results = 0
-    for role, turn in zip(_roles(sample), sample.messages, strict=True):
-        if role == "tool":
-            results += 1
-            # Some datasets answer several calls in one turn, so fewer results are no fault.
-            if results > len(calls):
-                return "result_without_call"
-            continue
-        if calls and not results:
-            return "call_without_result"
-        calls = turn.get("tool_calls", ())
+class ToolCallsStep(RowStep[ToolCalls]):
+    """Drops a conversation with a call that has no result, or does not fit its tool's schema."""
+
+    def check(self, sample: Sample) -> Verdict:
+        functions = [function_of(tool) for tool in sample.tools or ()]
+        schemas = {str(function.get("name")): function for function in functions}
+        calls: Sequence[Any] = ()
         results = 0
-        if schemas:
-            for call in calls:
-                if problem := _against_schema(function_of(call), schemas):
-                    return problem
-    return None
+        for role, turn in zip(_roles(sample), sample.messages, strict=True):
+            if role == "tool":
+                results += 1
+                # Some datasets answer several calls in one turn, so fewer results are no fault.
+                if results > len(calls):
+                    return "result_without_call"
+                continue
+            if calls and not results:
+                return "call_without_result"
+            calls = turn.get("tool_calls", ())
+            results = 0
+            if schemas:
+                for call in calls:
+                    if problem := _against_schema(function_of(call), schemas):
+                        return problem
+        return None
 
 
 def _roles(sample: Sample) -> list[str]:

@@ -3,9 +3,11 @@
 The default of 13 words is that of GPT-3 (Brown et al., 2020). A shorter item must be found whole.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -14,7 +16,9 @@ from numpy.typing import NDArray
 
 from cuvee.core.errors import SourceError
 from cuvee.core.units import MIB
+from cuvee.curation.assets import INDEX, read_asset
 from cuvee.curation.sample import Sample, said, strings_in
+from cuvee.curation.step import RowStep, Verdict
 from cuvee.curation.text import shingles
 from cuvee.curation.text.scripts import COMMON_UNSPACED, LONGEST_FRACTION, UNSPACED
 from cuvee.curation.text.shingles import Hashes, Words
@@ -93,11 +97,23 @@ def _sorted_runs(found: list[tuple[int, Hashes]]) -> tuple[bytes, bytes]:
     return hashes.tobytes(), items[firsts].tobytes()
 
 
-def decontaminator(name: str, data: bytes) -> Callable[[Sample], str | None]:
-    """Make the step's check from an encoded `Index`.
+class DecontaminateStep(RowStep[Decontaminate]):
+    """Drops a row under its evaluation set's name, and says which item it matched.
 
-    The check returns the reason for dropping a row, which names the item, or None to keep it.
+    Its settings are in its index, which `resolve` has built. Only the set's name is pinned.
     """
+
+    def check(self, sample: Sample) -> Verdict:
+        return self._search(sample)
+
+    @cached_property
+    def _search(self) -> Callable[[Sample], Verdict]:
+        name = json.loads(self.pinned.settings)["name"]
+        return _searcher(name, read_asset(self.store, self.pinned.asset, INDEX))
+
+
+def _searcher(name: str, data: bytes) -> Callable[[Sample], Verdict]:
+    """Make the function that searches a sample from an encoded `Index`."""
     index = msgspec.msgpack.decode(data, type=Index)
     unspaced = UNSPACED if index.has_unspaced else COMMON_UNSPACED
     reason = name.partition(": ")[0]

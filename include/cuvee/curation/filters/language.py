@@ -3,13 +3,14 @@
 import hashlib
 import re
 import tempfile
-from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from cuvee.core.errors import BlendError, SourceError, TransientError, suggest
+from cuvee.curation.assets import read_asset
 from cuvee.curation.sample import Sample
+from cuvee.curation.step import RowStep, Verdict
 from cuvee.sources.locations.hub import client as hub_client
 from cuvee.spec.curation import Language
 
@@ -22,11 +23,35 @@ _ON_HUB = re.compile(
 )
 
 
-def language_filter(settings: Language, data: bytes) -> Callable[[Sample], str | None]:
-    """Make the step's check from the bytes of a fastText model.
+class LanguageStep(RowStep[Language]):
+    """Keeps the rows in some languages. The likeliest one and its score are its facts."""
 
-    The check returns the reason for dropping a row, or None to keep it.
-    """
+    def fact_settings(self) -> tuple[bool, int | None]:
+        return self.settings.templated, self.settings.characters
+
+    def check(self, sample: Sample) -> str:
+        text = sample.templated if self.settings.templated else sample.text
+        line = text[: self.settings.characters].replace("\n", " ").strip()
+        labels, scores = self._model.predict(line)
+        if not labels:
+            return "unknown 0"
+        return f"{labels[0].removeprefix(_LABEL)} {float(scores[0])}"
+
+    def decide(self, result: str) -> Verdict:
+        code, _, score = result.rpartition(" ")
+        if code not in self.settings.keep:
+            return f"other: {code}"
+        if float(score) < self.settings.min_score:
+            return f"uncertain: {code} at {float(score):.2f}"
+        return None
+
+    @cached_property
+    def _model(self) -> Any:
+        return _load_model(read_asset(self.store, self.pinned.asset))
+
+
+def check_model(settings: Language, data: bytes) -> None:
+    """Refuse bytes that are no fastText model, or a model that lacks a language to keep."""
     model = _load_model(data)
     all_labels, _ = model.predict("a", k=-1, threshold=-1)
     known = [label.removeprefix(_LABEL) for label in all_labels]
@@ -34,18 +59,6 @@ def language_filter(settings: Language, data: bytes) -> Callable[[Sample], str |
     if unknown:
         code = min(unknown)
         raise BlendError(f"the model has no language `{code}`", suggest(code, known, "languages"))
-
-    def check(sample: Sample) -> str | None:
-        text = sample.templated if settings.templated else sample.text
-        labels, scores = model.predict(text[: settings.characters].replace("\n", " ").strip())
-        code = labels[0].removeprefix(_LABEL) if labels else "unknown"
-        if code not in settings.keep:
-            return f"other: {code}"
-        if scores[0] < settings.min_score:
-            return f"uncertain: {code} at {scores[0]:.2f}"
-        return None
-
-    return check
 
 
 def _load_model(data: bytes) -> Any:

@@ -17,7 +17,7 @@ from cuvee.outputs.megatron.index import index_pieces
 from cuvee.outputs.write_once import WriteOnce
 from cuvee.parts import ledger
 from cuvee.selection.row_groups import RowGroup, row_groups
-from cuvee.selection.shard_plans import ShardMetadata, ShardPlan, metadata_key, shard_prefix
+from cuvee.selection.shard_plans import ShardMetadata, ShardPlan, shard_prefix
 from cuvee.spec.manifest import SPLITS, Ledger, Shard
 from cuvee.store import Store, keys
 from cuvee.store.base import Sink, Write
@@ -32,7 +32,7 @@ def write_shards(run: Run, shard_plan: ShardPlan, advance: ProgressCallback) -> 
     dtype = run.token_dtype
     path, hasher = f"{keys.LEDGERS}/{shard_plan.key}.parquet", ledger.LedgerDigest()
     kept = np.zeros(len(SPLITS), np.int64)
-    once = WriteOnce(run, metadata_key(shard_plan.key))
+    once = WriteOnce(run)
 
     @contextmanager
     def open_file(key: str, sha256: Callable[[], str]) -> Iterator[Write]:
