@@ -1,19 +1,23 @@
 """`plan` and `select` on blends too large to build here. `docs/performance.md` has the method."""
 
-import io
 import json
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
 import numpy as np
-import pyarrow as pa
-import xxhash
 
 from benchmarks.measure import measure, show
 from benchmarks.tools import TEXT, TOKENIZER
-from cuvee.parts import ledger, metadata
+from cuvee.parts.batch import Batch
+from cuvee.parts.decisions import Decisions
+from cuvee.parts.facts.base import Measurements
+from cuvee.parts.layers import LayerInfo, LayerWriter
+from cuvee.parts.lookup import ROWS as ROWS_KIND
+from cuvee.parts.lookup import PartLayers
+from cuvee.parts.pipeline import facts_of
 from cuvee.runners.subprocesses import Outcome, StageRequest
 from cuvee.selection.shard_plans import ShardPlan
 from cuvee.sources import cuts
@@ -38,40 +42,46 @@ def simulated_run(folder: Path, files: int, **settings: object) -> Run:
     return run
 
 
-def simulate_ledgers(run: Run) -> None:
-    """Parts with receipts and ledgers of made-up rows, and no tokens."""
-    random, recipe = np.random.default_rng(0), run.recipe(0)
-    every = list(cuts.parts_in_input_order(run.files(0)))
-    count = ROWS // len(every)
-    for part in every:
-        tokens = random.integers(10, 2000, count, np.int32)
-        hashes = [None, pa.py_buffer(random.bytes(16 * count))]
-        columns = {
-            "offset": np.cumsum(tokens, dtype=np.int64),
-            "line": np.arange(1, count + 1),
-            "tokens": tokens,
+def simulate_facts(run: Run) -> None:
+    """Ready parts of made-up rows, with every table that a build would leave and no payload."""
+    random, facts = np.random.default_rng(0), facts_of(run, 0)
+    parts = list(cuts.parts_in_input_order(run.files(0)))
+    count = ROWS // len(parts)
+    rows = np.arange(count)
+    for part in parts:
+        tokens = random.integers(10, 2000, count)
+        as_read = {
+            "row": rows,
+            "offset": np.cumsum(tokens),
+            "line": rows + 1,
+            "hash_high": random.integers(2**64, size=count, dtype=np.uint64),
+            "hash_low": random.integers(2**64, size=count, dtype=np.uint64),
+            **Measurements(count).columns,
+        }
+        token_facts = {
+            "bin_size": tokens * run.token_dtype.itemsize,
             "id_sum": tokens.astype(np.uint32),
             "eod": np.ones(count, bool),
-            "conversation": np.zeros(count, bool),
-            "hash": pa.FixedSizeBinaryArray.from_buffers(pa.binary(16), count, hashes),
         }
-        arrays = [columns.get(f.name, pa.nulls(count, f.type)) for f in ledger.PART_SCHEMA]
-        rows, file = pa.table(arrays, schema=ledger.PART_SCHEMA), io.BytesIO()
-        with ledger.LedgerWriter(file, ledger.PART_SCHEMA) as writer:
-            for start in range(0, count, 10_000):
-                writer.add(rows.slice(start, 10_000))
-        run.store.put(f"{metadata.part_key(part, recipe)}.parquet", file.getbuffer())
-        checksum = xxhash.xxh3_128_hexdigest(file.getbuffer())
-        receipt = metadata.PartMetadata(
-            "", count, count, int(tokens.sum()), [], checksum, None, 0, []
-        )
-        metadata.save_receipt(run.store, part, recipe, receipt)
+        layers = PartLayers(run, 0, part)
+        tables = {
+            layers.new_key(ROWS_KIND, layers.rows_key): as_read,
+            layers.new_key(facts[0].kind, facts[0].key): {"row": rows, **token_facts},
+        }
+        for key, columns in tables.items():
+            writer = LayerWriter(run.store, key, ExitStack())
+            writer.add(columns, payloads={})
+            writer.save(LayerInfo(key))
+        batch, decisions = Batch(as_read, contents=None), Decisions(run, facts)
+        batch.attach("tokens", 1, rows, token_facts)
+        decisions.add(batch, as_in_file=None)
+        decisions.save(0, part, list(map(LayerInfo, tables)), built_by="")
 
 
-def as_a_task(run: Run, step: str, case: str, scratch: Path) -> tuple[object, ...]:
-    """Runs a step as the DAG does, and describes the mapped tasks that would follow it."""
+def as_a_task(run: Run, stage: str, case: str, scratch: Path) -> tuple[object, ...]:
+    """Runs a stage as the DAG does, and describes the mapped tasks that would follow it."""
     request, target = (
-        StageRequest(step, msgspec.to_builtins(run.task_ref)),
+        StageRequest(stage, msgspec.to_builtins(run.task_ref)),
         scratch / "outcome.json",
     )
     command = [sys.executable, "-m", "cuvee.runners.task", target]
@@ -79,11 +89,11 @@ def as_a_task(run: Run, step: str, case: str, scratch: Path) -> tuple[object, ..
     outcome = msgspec.json.decode(target.read_bytes(), type=Outcome)
     if outcome.failure:
         raise SystemExit(outcome.failure.message)
-    note, kind = ("process-0", list[cuts.Part]) if step == "plan" else ("shards", list[ShardPlan])
-    batches = (run.load(f"{note}-{n}", kind) for n in range(len(outcome.result)))
+    state, kind = ("process-0", list[cuts.Part]) if stage == "plan" else ("shards", list[ShardPlan])
+    batches = (run.load(f"{state}-{n}", kind) for n in range(len(outcome.result)))
     sizes = [sum(item.size for item in batch) for batch in batches]
     return (
-        f"`{step}`, {case}",
+        f"`{stage}`, {case}",
         f"{cost.wall_seconds:.0f}",
         f"{cost.peak_mib:,.0f}",
         len(sizes),
@@ -98,9 +108,9 @@ def main() -> None:
         whole = simulated_run(scratch / "whole", FILES)
         rows = [as_a_task(whole, "plan", f"{FILES:,} files", scratch)]
         built = simulated_run(scratch / "built", LEDGER_FILES, holdout={"valid": 0.01})
-        simulate_ledgers(built)
+        simulate_facts(built)
         rows.append(as_a_task(built, "select", f"{ROWS:,} rows", scratch))
-    header = ("Step", "Wall s", "Peak MiB", "Mapped tasks", "XCom kB", "The largest task's bytes")
+    header = ("Stage", "Wall s", "Peak MiB", "Mapped tasks", "XCom kB", "The largest task's bytes")
     show("Scale", header, rows)
 
 

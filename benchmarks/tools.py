@@ -56,9 +56,9 @@ def _datatrove_curating(job: str, data: Path, folder: Path, workers: int) -> Com
     return [PEERS, PEER_SCRIPTS / "datatrove_curate.py", job, data, folder]
 
 
-_WEB_FILTERS = ["gopher_repetition", "gopher_quality", "c4", "fineweb"]
+WEB_FILTERS = ["gopher_repetition", "gopher_quality", "c4", "fineweb"]
 CURATING_TOOLS = {
-    "build filters": partial(_curated_build, {"curation": _WEB_FILTERS}),
+    "build filters": partial(_curated_build, {"curation": WEB_FILTERS}),
     "build near": partial(_curated_build, {"dedup": "near"}),
     "datatrove filters": partial(_datatrove_curating, "filters"),
     "datatrove near": partial(_datatrove_curating, "near"),

@@ -155,7 +155,7 @@ def _why_not_cached(run: Run, index: int, previous: Release | None) -> list[str]
         reasons.append("the seed changed")
     elif _grew(old.budget, settings.budgets[index]) or _grew(old.max_samples, source.max_samples):
         reasons.append("the sample grew")
-    return reasons or ["its parts were removed from the cache"]
+    return reasons or ["its parts were removed from the cache, or an older Cuvee made them"]
 
 
 def _grew(before: int | None, after: int | None) -> bool:

@@ -5,6 +5,7 @@ works everywhere. The stage request arrives as JSON on standard input, and the o
 the file that the first argument names.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -162,6 +163,8 @@ def main() -> None:
         retryable = isinstance(error, TransientError)
         outcome = Outcome(failure=Failure(error.message, error.hint, retryable))
     Path(sys.argv[1]).write_bytes(msgspec.json.encode(outcome))
+    # Spares the interpreter a second of collecting Great Expectations' objects as it exits.
+    gc.freeze()
 
 
 if __name__ == "__main__":

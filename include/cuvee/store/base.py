@@ -146,6 +146,10 @@ class Store(ABC):
         except (MissingKeyError, msgspec.DecodeError, UnicodeDecodeError):
             return None
 
+    def cached(self, key: str, kind: type[T]) -> T | None:
+        """What Cuvee 0.1.0 called `load_if_sound`."""
+        return self.load_if_sound(key, kind)
+
     def _no_conditional_writes(self) -> StoreError:
         message = f"the server of {self.root} does not honour conditional writes"
         hint = "publishing needs `If-Match` and `If-None-Match`; upgrade it, or use another store"
