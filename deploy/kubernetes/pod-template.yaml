@@ -21,7 +21,7 @@ spec:
       securityContext:
         allowPrivilegeEscalation: false
         capabilities: {drop: [ALL]}
-      # For steps that a blend's `resources` leaves out.
+      # For stages that a blend's `resources` leaves out.
       resources:
         requests: {cpu: "1", memory: 3Gi}
         limits: {memory: 3Gi}

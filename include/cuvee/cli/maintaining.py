@@ -50,7 +50,7 @@ def gc(
         ]
         say_table(("folder", "files", "size"), rows)
     if done.running_builds:
-        say(f"kept what {done.running_builds} unfinished builds have claimed")
+        say(f"kept what {done.running_builds} unfinished builds still need")
     advice = "; add --delete to do it" if done.files and not delete else ""
     say(f"{verb} {format_size(sum(done.sizes.values()))}{advice}")
 

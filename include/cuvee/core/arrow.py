@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 
 def numbers(rows: pa.Table, column: str) -> NDArray[Any]:
+    """A column of numbers or flags that has no nulls. The array may be read-only."""
     values = rows[column].combine_chunks()
     if values.type == pa.bool_():
         return np.from_dlpack(values.cast(pa.uint8())).view(np.bool_)
@@ -29,6 +30,7 @@ def label_codes(rows: pa.Table, column: str) -> tuple[NDArray[np.int32], list[st
 
 
 def label_counts(rows: pa.Table, column: str) -> Counter[str]:
+    """How many rows have each reason, in a column that joins a row's reasons with commas."""
     codes, names = label_codes(rows, column)
     counts: Counter[str] = Counter()
     for name, count in zip(
@@ -40,6 +42,7 @@ def label_counts(rows: pa.Table, column: str) -> Counter[str]:
 
 
 def labels_at(count: int, labels: Mapping[int, str]) -> pa.DictionaryArray:
+    """A label column of `count` rows, which is null except at the given indexes."""
     names = {name: code for code, name in enumerate(sorted(set(labels.values())))}
     codes = np.full(count, -1, np.int32)
     codes[list(labels)] = [names[label] for label in labels.values()]
@@ -47,6 +50,7 @@ def labels_at(count: int, labels: Mapping[int, str]) -> pa.DictionaryArray:
 
 
 def dictionary(codes: NDArray[Any], names: list[str]) -> pa.DictionaryArray:
+    """The reverse of `label_codes`."""
     encoded = [name.encode(errors="replace") for name in names]
     ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     strings = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
@@ -58,6 +62,7 @@ def dictionary(codes: NDArray[Any], names: list[str]) -> pa.DictionaryArray:
 
 
 def array(values: Any) -> pa.Array:
+    """A numpy array as an Arrow one. Anything else is returned as it is."""
     if not isinstance(values, np.ndarray):
         return values
     data = _bits(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))

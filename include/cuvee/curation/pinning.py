@@ -50,6 +50,7 @@ def pin_steps(
 
 
 def steps_not_covered(blend: Blend, lock: Lock) -> list[str]:
+    """The steps whose model, evaluation set or version the lock does not pin."""
     located = ((step, _location(step)) for step in _distinct(blend))
     return [_subject(s) for s, place in located if place and not lock.step_pin(s.kind, place)]
 

@@ -9,7 +9,13 @@ from cuvee.spec.reasons import Dropped, RowError
 
 
 def record_of(sample: Sample, columns: tuple[str, ...], content_field: str) -> bytes:
-    content = ("messages", "tools")[: 1 + bool(sample.tools)] if sample.messages else ("text",)
+    """The row's `columns`, or by default its content. A null counts among the sample's changes."""
+    if not sample.messages:
+        content = ["text"]
+    elif sample.tools:
+        content = ["messages", "tools"]
+    else:
+        content = ["messages"]
     # Under its own name too, the content is what the steps made of it.
     made: dict[str, Any] = {}
     if content_field != "text" and content_field in columns:
@@ -24,10 +30,12 @@ def record_of(sample: Sample, columns: tuple[str, ...], content_field: str) -> b
 
 
 def as_json(record: dict[str, Any]) -> bytes:
+    """A record on one line, whatever types its source gave it."""
     return msgspec.json.encode(record, enc_hook=_as_text)
 
 
 def null_label(column: str, output: str = "jsonl") -> str:
+    """The change under which a row is counted if it lacks a column that an output copies."""
     return reason_label(output, f"null_{column}")
 
 

@@ -124,6 +124,7 @@ class LedgerWriter:
         self._held_rows = 0
 
     def add(self, rows: pa.Table) -> None:
+        """Append rows, which must all have the same columns."""
         self._schema = rows.schema
         self._held.append(rows)
         self._held_rows += len(rows)
@@ -200,6 +201,7 @@ class LedgerDigest:
         )
 
     def add(self, rows: pa.Table) -> None:
+        """Take the next rows into the hash."""
         for field in published_schema(_has_matches(rows)):
             values: NDArray[Any]
             if field.type == _LABEL:
@@ -211,6 +213,7 @@ class LedgerDigest:
             self._columns[field.name].update(values.tobytes())
 
     def hexdigest(self) -> str:
+        """The digest that a manifest records."""
         return xxhash.xxh3_128_hexdigest(b"".join(h.digest() for h in self._columns.values()))
 
 

@@ -11,8 +11,7 @@ from cuvee.parts.folders import ledgers_folder, part_key
 from cuvee.parts.layers import LayerInfo
 from cuvee.parts.trust import distrusted_versions
 from cuvee.sources import cuts
-from cuvee.sources.cuts import Part
-from cuvee.sources.reading import split_info
+from cuvee.sources.cuts import Part, split_info
 from cuvee.store import keys
 from cuvee.store.runs import Run
 from cuvee.store.sealed import cache_value, cached_value

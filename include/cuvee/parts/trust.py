@@ -16,11 +16,12 @@ from cuvee.store.runs import Run
 T = TypeVar("T")
 
 CAUGHT = "an audit caught fastokens giving other ids"
-_NOTE = "distrusted"
+_STATE = "distrusted"
 
 
 @cache
 def fastokens_version() -> str:
+    """The version that this process would tokenize with."""
     return version("fastokens")
 
 
@@ -35,6 +36,7 @@ def distrusted_versions(run: Run) -> list[str]:
 
 
 def distrust_fastokens(run: Run) -> None:
+    """Tell every worker, and every later run, that an audit has caught this version."""
     versions = sorted({*distrusted_versions(run), fastokens_version()})
     run.store.save(keys.distrusted(run.resolved.digests.engine), versions)
 
@@ -48,15 +50,15 @@ def again_if_caught(run: Run, work: Callable[[], T]) -> T:
             return result
 
 
-def note_trust(run: Run) -> None:
+def record_trust(run: Run) -> None:
     """Record what a selection is about to assume."""
-    run.save(_NOTE, distrusted_versions(run))
+    run.save(_STATE, distrusted_versions(run))
 
 
 def require_same_trust(run: Run) -> list[str]:
     """The distrusted versions, which must be those that the run's selection knew of."""
     versions = distrusted_versions(run)
-    if versions != run.load(_NOTE, list[str]):
+    if versions != run.load(_STATE, list[str]):
         hint = "start a new run, which will tokenize with transformers"
         raise TokenizerError(f"{CAUGHT} after this run had selected its rows", hint)
     return versions

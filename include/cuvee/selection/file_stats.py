@@ -9,12 +9,15 @@ from cuvee.sources.cuts import Part
 
 @dataclass
 class FileStats:
+    """Which of a source's files have been read to their end, and which had a readable row."""
+
     blocks_read: Counter[str] = field(default_factory=Counter)
     readable: set[str] = field(default_factory=set)
     faults: dict[str, tuple[Part, Example]] = field(default_factory=dict)
     """The first bad row of each file that has had no good one."""
 
     def add(self, part: Part, is_whole: bool, has_readable: bool, bad_rows: list[Example]) -> None:
+        """Count a part. `is_whole` is false if the source's cut lies within it."""
         name = part.file.name
         self.blocks_read[name] += part.count if is_whole else 0
         if has_readable:

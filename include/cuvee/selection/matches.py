@@ -22,6 +22,7 @@ class Duplicates(Struct, frozen=True):
     offsets: list[int]
 
     def between(self, start: int, stop: int) -> "Duplicates":
+        """Those among the part's rows `[start, stop)`."""
         chosen = slice(bisect_left(self.rows, start), bisect_left(self.rows, stop))
         reason, *columns = msgspec.structs.astuple(self)
         return Duplicates(reason, *(column[chosen] for column in columns))
@@ -31,7 +32,7 @@ NO_DUPLICATES = Duplicates("", [], [], [], [])
 
 
 def without_duplicates(rows: pa.Table, first_row: int, matches: Duplicates) -> pa.Table:
-    """A stretch of a part's ledger, with its duplicates as dropped rows."""
+    """Some lines of a part's ledger, from `first_row` on, with duplicates as dropped rows."""
     matches = matches.between(first_row, first_row + len(rows))
     at = np.array(matches.rows, np.int64) - first_row
     columns = dict(zip(rows.column_names, rows.columns, strict=True))

@@ -17,8 +17,7 @@ from cuvee.selection.dedup import Deduplicator
 from cuvee.selection.matches import NO_DUPLICATES, without_duplicates
 from cuvee.selection.shard_plans import PartSlice, ShardPlan, ShardPlanner, lengths_of
 from cuvee.selection.source_stats import SourceStats, duplicate_examples, keep_examples
-from cuvee.sources.cuts import Part
-from cuvee.sources.reading import split_info
+from cuvee.sources.cuts import Part, split_info
 from cuvee.spec.manifest import SPLITS
 from cuvee.store.runs import Run
 

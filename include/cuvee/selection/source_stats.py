@@ -36,18 +36,22 @@ class SourceStats:
 
     @property
     def kept(self) -> int:
+        """The documents in all splits."""
         return self.splits.total()
 
     @property
     def documents(self) -> int:
+        """The training documents."""
         return self.splits["train"]
 
     @property
     def rows(self) -> Rows:
+        """The counts as the manifest records them."""
         return Rows(self.read, self.kept, _sorted(self.dropped), _sorted(self.changed))
 
 
 def require_documents(run: Run, source: int, stats: SourceStats) -> None:
+    """Refuse a source that has nothing to train on, a misspelt column, or a lost file."""
     if not stats.documents:
         raise _nothing_to_train_on(run, source, stats)
     _require_named_columns(run, source, stats)
@@ -79,6 +83,7 @@ def _require_named_columns(run: Run, source: int, stats: SourceStats) -> None:
 def keep_examples(
     stats: SourceStats, examples: list[Example], part: Part, lines_before: int | None
 ) -> None:
+    """Add a part's examples to the source's rejected rows, up to the limit for each reason."""
     for example in examples:
         stats.examples[example.reason] += 1
         if stats.examples[example.reason] <= EXAMPLES_PER_REASON:
@@ -91,6 +96,7 @@ def keep_examples(
 
 
 def duplicate_examples(rows: pa.Table, first_row: int, matches: Duplicates) -> list[Example]:
+    """The first duplicates among some lines of a ledger, each naming what it matched."""
     found = matches.between(first_row, first_row + len(rows))
     offsets, lines = (arrow.numbers(rows, name) for name in ("offset", "line"))
     return [
@@ -113,6 +119,7 @@ def duplicate_examples(rows: pa.Table, first_row: int, matches: Duplicates) -> l
 
 
 def matched(source: str, file: str, offset: int) -> str:
+    """The detail of a duplicate's example."""
     return f"matches source `{source}`, {file}, offset {offset}"
 
 

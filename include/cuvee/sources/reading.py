@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 
 from cuvee.sources.conversion import SplittableFile, make_splittable
-from cuvee.sources.cuts import Part, split_info
+from cuvee.sources.cuts import Part
 from cuvee.sources.locations import location_of
 from cuvee.sources.media.loading import with_media
 from cuvee.sources.readers import jsonl, parquet
 from cuvee.sources.readers.options import ReadOptions
 from cuvee.sources.readers.rows import Blocks, RowBatch
 from cuvee.store import Store
-
-__all__ = ["fetch_ranges", "read_part", "split_info"]
 
 
 def read_part(store: Store, part: Part, options: ReadOptions) -> Iterator[RowBatch]:

@@ -71,6 +71,8 @@ Whole = Annotated[int, Field(ge=0)]
 
 
 class Condition(Section):
+    """What `where` asks of one column. All that is given must hold."""
+
     model_config = ConfigDict(serialize_by_alias=True)
 
     equals: Scalar | None = None
@@ -106,6 +108,8 @@ Where = Annotated[
 
 
 class Language(Section):
+    """The settings of the `language` step."""
+
     keep: Annotated[
         tuple[Annotated[str, AfterValidator(_language)], ...],
         BeforeValidator(as_list),
@@ -118,6 +122,8 @@ class Language(Section):
 
 
 class TokenCount(Section):
+    """The settings of the `token_count` step."""
+
     min: Count | None = None
     max: Count | None = None
     of: Literal["document", "completion"] = "document"
@@ -133,18 +139,22 @@ class TokenCount(Section):
 
 
 class ReasoningFormat(Section):
+    """The settings of the `reasoning_format` step."""
+
     boxed: bool = True
 
 
 class TurnOrder(Section):
-    pass
+    """The `turn_order` step has no settings."""
 
 
 class ToolCalls(Section):
-    pass
+    """The `tool_calls` step has no settings."""
 
 
 class GopherQuality(Section):
+    """The limits of `gopher_quality`, by default those of Rae et al. (2021)."""
+
     min_words: Whole = 50
     max_words: Count = 100_000
     min_word_length: Number = 3
@@ -168,6 +178,8 @@ GramLimits = dict[Annotated[int, Field(ge=1, le=100)], Share]
 
 
 class GopherRepetition(Section):
+    """The limits of `gopher_repetition`, by default those of Rae et al. (2021)."""
+
     max_repeated_paragraphs: Share = 0.3
     max_repeated_paragraph_characters: Share = 0.2
     max_repeated_lines: Share = 0.3
@@ -177,6 +189,8 @@ class GopherRepetition(Section):
 
 
 class C4(Section):
+    """The rules of the `c4` step, by default those of Raffel et al. (2020)."""
+
     min_sentences: Whole = 5
     min_line_words: Whole = 3
     max_word_length: Count = 1000
@@ -185,6 +199,8 @@ class C4(Section):
 
 
 class FineWeb(Section):
+    """The limits of the `fineweb` step, by default those of Penedo et al. (2024)."""
+
     min_punctuated_lines: Share = 0.12
     max_short_lines: Share = 0.67
     short_line_length: Whole = 30
@@ -193,6 +209,8 @@ class FineWeb(Section):
 
 
 class Media(Section):
+    """The limits of the `media` step."""
+
     min_width: Count | None = None
     max_width: Count | None = None
     min_height: Count | None = None
@@ -214,12 +232,16 @@ class Media(Section):
 
 
 class Redact(Section):
+    """What the `redact` step replaces."""
+
     emails: bool = True
     phones: bool = True
     ip_addresses: bool = True
 
 
 class Decontaminate(Place):
+    """Where an evaluation set lies, and how much of an item a row must share to be dropped."""
+
     field: Annotated[tuple[Text, ...], BeforeValidator(as_list), Field(min_length=1)]
     words: Annotated[int, Field(ge=2, le=100)] = 13
 
@@ -231,6 +253,8 @@ class Decontaminate(Place):
 
 
 class Plugin(Section):
+    """A team's own step, whose settings only its own code can check."""
+
     name: Text
     settings: Annotated[dict[str, Any], BeforeValidator(typed_scalars)] = {}
 
@@ -281,6 +305,7 @@ Step = Annotated[_Step, BeforeValidator(_one_step)]
 
 
 def parse_step(given: dict[str, Any]) -> Step:
+    """Validate one entry of `curation`, given as `{name: settings}`."""
     return _Step.model_validate(given)
 
 

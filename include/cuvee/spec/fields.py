@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from typing import Annotated, Any
-from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -12,14 +11,6 @@ from cuvee.core.units import parse_count, parse_size
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 HUB_ID = re.compile(r"[\w][\w.-]*(/[\w][\w.-]*)?", re.ASCII)
-_HUB_ADDRESS = re.compile(
-    r"hf://(datasets/)?(?P<repo>[^/@]+(/[^/@]+)?)(@(?P<revision>refs/convert/parquet|[^/]+))?"
-    r"/?(?P<files>.*)"
-)
-_HUB_PAGE = re.compile(
-    r"https://huggingface\.co/datasets/(?P<repo>[^/?]+/[^/?]+)"
-    r"(/(blob|resolve|tree)/(?P<revision>[^/?]+)/?(?P<files>[^?]*))?.*"
-)
 
 
 def as_list(value: object) -> object:
@@ -40,16 +31,6 @@ def _hub_id(name: str) -> str:
     return name
 
 
-def _not_on_hub(location: str) -> str:
-    """Refuse a Hub address pasted from pandas or a browser, and say what to write for it."""
-    found = _HUB_ADDRESS.fullmatch(location) or _HUB_PAGE.fullmatch(location)
-    if found is None:
-        return location
-    keys = {"hf_dataset": found["repo"], "revision": found["revision"], "files": found["files"]}
-    written = ", ".join(f"`{key}: {unquote(value)}`" for key, value in keys.items() if value)
-    raise FieldError("is on the Hub", f"instead of `path`, write {written}")
-
-
 def _location(location: str) -> str:
     """Accept a local path or an S3 address without credentials."""
     if re.match(r"\w+://[^/]*:.*@", location):
@@ -63,7 +44,7 @@ Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00-\x1f]*$")]
 Name = Annotated[str, AfterValidator(plain_name)]
 HubId = Annotated[str, AfterValidator(_hub_id)]
 Location = Annotated[Text, AfterValidator(_location)]
-DataLocation = Annotated[Text, AfterValidator(_not_on_hub), AfterValidator(_location)]
+
 Count = Annotated[int, BeforeValidator(parse_count), Field(gt=0, lt=2**62)]
 Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]

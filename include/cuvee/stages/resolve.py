@@ -23,7 +23,7 @@ from cuvee.tokens.snapshot import load_snapshot
 
 
 def resolve(request: Request, written: BlendFile | None = None) -> TaskRef:
-    """`written` stands in for the file that the request names, for a blend made in memory."""
+    """Open a run. `written` stands in for the request's file, for a blend made in memory."""
     written = written or load_blend(request.blend)
     file = with_overrides(written, request.target_tokens, request.weights, request.seed)
     store, run = open_store(file.store_uri(request.store)), uuid.uuid4().hex
@@ -52,7 +52,7 @@ def resolve(request: Request, written: BlendFile | None = None) -> TaskRef:
 
 @contextmanager
 def temporary_run(request: Request, written: BlendFile | None = None) -> Iterator[Run]:
-    """A run whose steps no one will retry, so that its notes can go when it ends."""
+    """A run whose stages no one will retry, so that its state can go when it ends."""
     run = open_run(resolve(request, written))
     try:
         yield run
@@ -68,11 +68,13 @@ def _resolve(
     latest_version = read_latest(store, blend.name)[1]
     # All of them, because a snapshot, a model or a list of media has no name until it is made.
     is_curated = any(blend.steps_of(source) or source.sample_type for source in blend.sources)
-    leases.lease(store, run, [keys.TOKENIZERS, *[keys.RAW] * is_curated])
+    whole_folders = [keys.TOKENIZERS]
+    if is_curated:
+        whole_folders.append(keys.RAW)
+    leases.lease(store, run, whole_folders)
     warnings += blend_warnings(blend)
-    pinned = pin_blend(
-        store, file, lock, [s.name for s in blend.sources] if request.refresh else []
-    )
+    refreshed = [source.name for source in blend.sources] if request.refresh else []
+    pinned = pin_blend(store, file, lock, refreshed)
     pin, needed = pinned.lock.tokenizer, []
     for index, (recipe, files) in enumerate(zip(pinned.recipes, pinned.files, strict=True)):
         store.save(keys.run_state(run, f"files-{index}"), files)
@@ -105,11 +107,12 @@ def _resolve(
 
 
 def _lock_to_obey(file: BlendFile, request: Request) -> tuple[Lock | None, list[str]]:
+    """The blend's lock if it has one, and a warning if that covers only some of it."""
     path = lock_path(file.path)
     if request.locked and request.refresh:
         raise BlendError("`--locked` and `--refresh` ask for opposite things", "give only one")
     lock = required_lock(file, path) if request.locked else read_lock(path)
     missing = not_covered(file, lock) if lock else []
-    return lock, [
-        f"{path} does not cover {abbreviate(missing)}; taking the newest"
-    ] if missing else []
+    if not missing:
+        return lock, []
+    return lock, [f"{path} does not cover {abbreviate(missing)}; taking the newest"]

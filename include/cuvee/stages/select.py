@@ -3,11 +3,13 @@
 from msgspec import Struct
 
 from cuvee.core.units import GIB
-from cuvee.parts.trust import again_if_caught, note_trust
+from cuvee.outputs.export import Export
+from cuvee.parts.trust import again_if_caught, record_trust
 from cuvee.selection.dedup import deduplicator
 from cuvee.selection.shard_plans import ShardPlan, metadata_key, shard_prefix
 from cuvee.selection.source import PartsUsed, select_source
 from cuvee.selection.source_stats import require_documents
+from cuvee.spec.blend import Blend, Source
 from cuvee.spec.findings import Rejected
 from cuvee.spec.manifest import SPLITS, Rows
 from cuvee.spec.requests import TaskRef
@@ -21,6 +23,8 @@ _BATCH_SIZE = 8 * GIB
 
 
 class Selected(Struct, frozen=True):
+    """What was taken from one source. `shard_plans` are keys."""
+
     rows: Rows
     tokens: int
     documents: int
@@ -31,6 +35,8 @@ class Selected(Struct, frozen=True):
 
 
 class Selection(Struct, frozen=True):
+    """What `select` leaves in the run's state, for the manifest and the run's result."""
+
     sources: list[Selected]
     batches: int
     parts: dict[str, bool]
@@ -38,52 +44,80 @@ class Selection(Struct, frozen=True):
     engine: str
     warnings: list[str]
     exports: list[tuple[str, int | None]]
-    """The key of each one's receipt, and its source."""
+    """The key of each one's metadata, and its source."""
 
 
 def select(task_ref: TaskRef) -> list[TaskRef]:
-    """One ticket for each batch of `assemble` and `validate`."""
+    """Return a reference for each batch of `assemble` and `validate`."""
     run = open_run(task_ref)
     return again_if_caught(run, lambda: _select(run))
 
 
 def _select(run: Run) -> list[TaskRef]:
-    note_trust(run)
+    record_trust(run)
     used = PartsUsed()
     sources: list[Selected] = []
-    every: list[ShardPlan] = []
-    outputs, splits = run.blend.outputs, list[list[str]]()
+    every_plan: list[ShardPlan] = []
+    splits: list[list[str]] = []
     with deduplicator(run) as duplicates:
         for source, spec in enumerate(run.blend.sources):
-            caps = run.blend.budgets[source], spec.max_samples
-            shard_size = ((spec.sample_type and outputs.energon) or outputs.megatron).shard_size
-            stats, shard_plans = select_source(run, source, used, *caps, shard_size, duplicates)
+            stats, shard_plans = select_source(
+                run,
+                source,
+                used,
+                budget=run.blend.budgets[source],
+                max_rows=spec.max_samples,
+                shard_size=_shard_size(run.blend, spec),
+                duplicates=duplicates,
+            )
             require_documents(run, source, stats)
-            every += shard_plans
+            every_plan += shard_plans
             splits.append([split for split in SPLITS if stats.splits[split]])
-            keys = [shard_plan.key for shard_plan in shard_plans]
             sources.append(
                 Selected(
-                    stats.rows,
-                    stats.tokens,
-                    stats.documents,
-                    keys,
-                    stats.rejected,
-                    stats.lengths.tolist(),
+                    rows=stats.rows,
+                    tokens=stats.tokens,
+                    documents=stats.documents,
+                    shard_plans=[shard_plan.key for shard_plan in shard_plans],
+                    rejected=stats.rejected,
+                    lengths=stats.lengths.tolist(),
                 )
             )
+    exports = plan_exports(run.blend, every_plan, splits)
+    batches = _deal_into_batches(run, every_plan, exports)
+    selection = Selection(
+        sources=sources,
+        batches=batches,
+        parts=used.built,
+        engine=used.engine,
+        warnings=used.warnings,
+        exports=[(export.metadata_key, export.source) for export in exports],
+    )
+    run.save("selection", selection)
+    return [run.task_ref_for(batch=batch) for batch in range(batches)]
 
-    distinct = {shard_plan.key: shard_plan for shard_plan in every}
-    exports = plan_exports(run.blend, every, splits)
-    shards = [shard_prefix(key, split) for key in distinct for split in SPLITS]
-    metadata_files = [*map(metadata_key, distinct), *(export.metadata_key for export in exports)]
-    lease(run.store, run.id, [*shards, *set(map(unit, metadata_files))])
-    sizes = [shard_plan.size for shard_plan in distinct.values()]
+
+def _shard_size(blend: Blend, source: Source) -> int | None:
+    if source.sample_type and blend.outputs.energon:
+        return blend.outputs.energon.shard_size
+    return blend.outputs.megatron.shard_size
+
+
+def _deal_into_batches(run: Run, shard_plans: list[ShardPlan], exports: list[Export]) -> int:
+    """Lease all that will be written, save each batch's share of it, and return their number."""
+    # Sources that are alike share their files, which must be written once.
+    shard_plans = list({shard_plan.key: shard_plan for shard_plan in shard_plans}.values())
+    exports = list({export.metadata_key: export for export in exports}.values())
+
+    leased = {unit(export.metadata_key) for export in exports}
+    for shard_plan in shard_plans:
+        leased.add(unit(metadata_key(shard_plan.key)))
+        leased.update(shard_prefix(shard_plan.key, split) for split in SPLITS)
+    lease(run.store, run.id, leased)
+
+    sizes = [shard_plan.size for shard_plan in shard_plans]
     count = min(sum(sizes) // _BATCH_SIZE + 1, MOST_BATCHES, len(sizes))
-    jobs = list({export.metadata_key: export for export in exports}.values())
-    for batch, shard_plans in enumerate(in_batches(list(distinct.values()), sizes, count)):
-        run.save(f"shards-{batch}", shard_plans)
-        run.save(f"exports-{batch}", jobs[batch::count])
-    made = [(export.metadata_key, export.source) for export in exports]
-    run.save("selection", Selection(sources, count, used.built, used.engine, used.warnings, made))
-    return [run.task_ref_for(batch=batch) for batch in range(count)]
+    for batch, chosen in enumerate(in_batches(shard_plans, sizes, count)):
+        run.save(f"shards-{batch}", chosen)
+        run.save(f"exports-{batch}", exports[batch::count])
+    return count

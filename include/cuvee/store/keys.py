@@ -30,22 +30,25 @@ _OURS = re.compile(
 
 
 def is_ours(key: str) -> bool:
+    """Whether a key has a form that Cuvee writes. `gc` touches no other."""
     return bool(_OURS.match(key))
 
 
 def unit(key: str) -> str:
     """What a key is kept or collected with: its folder, or its name without a suffix."""
-    steps = key.split("/")
-    if steps[0] == BLENDS:
-        return "/".join(steps[:4])
-    return f"{steps[0]}/{steps[1].lstrip('.').partition('.')[0]}"
+    names = key.split("/")
+    if names[0] == BLENDS:
+        return "/".join(names[:4])
+    return f"{names[0]}/{names[1].lstrip('.').partition('.')[0]}"
 
 
 def run_state(run: str, name: str) -> str:
+    """A small value that one stage of a run leaves for another."""
     return f"{RUNS}/{run}/{name}.json"
 
 
 def tokenizer(sha256: str) -> str:
+    """A tokenizer's snapshot."""
     return f"{TOKENIZERS}/{sha256}.json"
 
 
@@ -55,6 +58,7 @@ def distrusted(encoding: str) -> str:
 
 
 def listing(digest: str) -> str:
+    """The list of a source's files."""
     return f"{LISTINGS}/{digest}.json"
 
 
@@ -64,24 +68,30 @@ def lookup(digest: str) -> str:
 
 
 def latest(blend: str) -> str:
+    """The pointer to a blend's current release."""
     return f"{BLENDS}/{blend}/latest.json"
 
 
 def releases(blend: str) -> str:
+    """The folder that has a folder for each of a blend's releases."""
     return f"{BLENDS}/{blend}/releases"
 
 
 def release_file(blend: str, release: str, name: str) -> str:
+    """One of a release's own files. Its shards lie elsewhere, to be shared."""
     return f"{releases(blend)}/{release}/{name}"
 
 
 def manifest(blend: str, release: str) -> str:
+    """A release exists once this does."""
     return release_file(blend, release, "manifest.json")
 
 
 def last_failure(blend: str) -> str:
+    """Names the blend's last release that failed its checks."""
     return f"{REPORTS}/{blend}/last.json"
 
 
 def failure_file(blend: str, release: str, name: str) -> str:
+    """A file of the report on a release that failed its checks."""
     return f"{REPORTS}/{blend}/{release}/{name}"

@@ -1,7 +1,7 @@
 """How running builds and `cuvee gc` stay out of each other's way.
 
-A build claims something, and then waits for any collection to end before it looks whether that
-thing exists. A collection puts up its marker, and then reads the claims. Whichever comes second
+A build leases something, and then waits for any collection to end before it looks whether that
+thing exists. A collection puts up its marker, and then reads the leases. Whichever comes second
 sees the other. Both kinds of marker expire, so that a dead process holds nothing up for long.
 """
 
@@ -20,11 +20,13 @@ log = logging.getLogger(__name__)
 RUN_SECONDS = 24 * 3600
 COLLECTION_SECONDS = 300
 _RENEW_SECONDS = 600
+# The folder of a run's leases keeps the name under which `gc` of Cuvee 0.1.0 looks for them.
+_LEASES = "claims"
 
 
 def lease(store: Store, run: str, units: Iterable[str]) -> None:
     """Keep these from being collected while the run lives. See `keys.unit` for their names."""
-    key = keys.run_state(run, f"claims/{uuid.uuid4().hex}")
+    key = keys.run_state(run, f"{_LEASES}/{uuid.uuid4().hex}")
     store.save(key, list(units))
     waited = False
     while markers := list(store.walk(keys.COLLECTIONS)):
@@ -40,7 +42,7 @@ def lease(store: Store, run: str, units: Iterable[str]) -> None:
 
 
 class Heartbeat:
-    """Keeps a run alive through a long step. Call it as often as you like."""
+    """Keeps a run alive through a long stage. Call it as often as you like."""
 
     def __init__(self, store: Store, run: str) -> None:
         self._store, self._run, self._last = store, run, time.monotonic()
@@ -52,11 +54,12 @@ class Heartbeat:
 
 
 def finish(store: Store, run: str) -> None:
-    """Give up a run's claims, but leave its notes for a retry of its last step."""
+    """Give up a run's leases, but leave its state for a retry of its last stage."""
     store.put(keys.run_state(run, "finished"), b"{}")
 
 
 def forget(store: Store, run: str) -> None:
+    """Remove a run's state, and with it its leases."""
     # What cannot be removed now expires.
     with suppress(CuveeError):
         store.delete_folder(f"{keys.RUNS}/{run}")
@@ -64,6 +67,7 @@ def forget(store: Store, run: str) -> None:
 
 @contextmanager
 def holding(store: Store, units: Iterable[str]) -> Iterator[None]:
+    """Lease these for the length of a block, for work that is not part of a run."""
     run = uuid.uuid4().hex
     try:
         lease(store, run, units)
@@ -73,15 +77,15 @@ def holding(store: Store, units: Iterable[str]) -> Iterator[None]:
 
 
 def living_runs(store: Store, now: float) -> dict[str, list[str]]:
-    """Each run that may still be working, with what it has claimed."""
-    notes = list(store.walk(keys.RUNS))
-    runs = {stat.key.split("/")[1] for stat in notes if now - stat.modified < RUN_SECONDS}
-    written = {stat.key for stat in notes}
+    """Each run that may still be working, with what it has leased."""
+    states = list(store.walk(keys.RUNS))
+    runs = {stat.key.split("/")[1] for stat in states if now - stat.modified < RUN_SECONDS}
+    written = {stat.key for stat in states}
     leased: dict[str, list[str]] = {
         r: [] for r in runs if keys.run_state(r, "finished") not in written
     }
     for key in written:
         _, run, *rest = key.split("/")
-        if run in leased and rest[:1] == ["claims"]:
+        if run in leased and rest[:1] == [_LEASES]:
             leased[run] += store.load_if_sound(key, list[str]) or []
     return leased

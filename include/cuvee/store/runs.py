@@ -1,4 +1,4 @@
-"""One build's notes in the store, which is how its steps talk to each other."""
+"""One build's state in the store, which is how its stages talk to each other."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -54,6 +54,8 @@ class Resolved(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Run:
+    """One build, as any of its stages sees it. Sources are known by their index in the blend."""
+
     task_ref: TaskRef
     store: Store
     resolved: Resolved
@@ -61,6 +63,7 @@ class Run:
 
     @property
     def id(self) -> str:
+        """The name of the run's folder in the store."""
         return self.task_ref.run
 
     @property
@@ -72,25 +75,32 @@ class Run:
         return np.dtype(token_dtype(tokenizer.vocab_size if tokenizer else 0))
 
     def recipe(self, source: int) -> Recipe:
+        """All that decides what becomes of a source's rows."""
         return self.resolved.recipes[source]
 
     def files(self, source: int) -> list[SourceFile]:
+        """A source's pinned files, in order."""
         return self.load(f"files-{source}", list[SourceFile])
 
     def subject(self, source: int, file: SourceFile) -> str:
+        """How logs and errors name a file of a source."""
         return f"source `{self.blend.sources[source].name}`, {file.name}"
 
     def task_ref_for(self, source: int = 0, batch: int = 0) -> TaskRef:
+        """The reference with which a task finds one source or batch of this run."""
         return msgspec.structs.replace(self.task_ref, source=source, batch=batch)
 
     def save(self, name: str, value: object) -> None:
+        """Leave a value for a later stage."""
         self.store.save(keys.run_state(self.id, name), value)
 
     def load(self, name: str, kind: type[T]) -> T:
+        """Read what an earlier stage saved."""
         return self.store.load(keys.run_state(self.id, name), kind)
 
 
 def open_run(task_ref: TaskRef) -> Run:
+    """The run to which a task's reference points."""
     return _open_run(task_ref.store, task_ref.run)
 
 

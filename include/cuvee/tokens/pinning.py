@@ -27,6 +27,7 @@ _LARGEST_TOKENIZER_FILE = 2**28
 
 
 def tokenizer_location(file: BlendFile) -> dict[str, str]:
+    """The blend's keys that say which tokenizer it means, as the lock records them."""
     names = {"tokenizer", "tokenizer_revision", "chat_template"}
     return file.blend.model_dump(include=names, exclude_none=True)
 
@@ -44,11 +45,13 @@ def tokenizer_folder(file: BlendFile) -> Path | None:
 
 
 def chat_template(file: BlendFile) -> str | None:
+    """The text of the blend's own template, if it replaces the tokenizer's."""
     name = file.blend.chat_template
     return None if name is None else read_text(Path(file.locate(name)))
 
 
 def pin_tokenizer(store: Store, file: BlendFile, commit: str | None = None) -> TokenizerPin:
+    """Snapshot the tokenizer, unless the store has done so before. `commit` is the lock's."""
     blend, folder, template = file.blend, tokenizer_folder(file), chat_template(file)
     if folder is None:
         commit = commit or _hub_commit(str(blend.tokenizer), blend.tokenizer_revision)

@@ -10,7 +10,7 @@ from cuvee.outputs.published import Release
 from cuvee.releases.documents import DocumentReader
 from cuvee.releases.samples import described_sample, read_sample
 from cuvee.releases.tracing import find_document
-from cuvee.sources.media.decoding import IMAGE_FORMATS, pillow
+from cuvee.sources.media.decoding import IMAGE_FORMATS, lenient_pillow, pillow
 from cuvee.spec.manifest import SPLITS, Shard, SourceEntry
 from cuvee.spec.media import SHAPES
 from cuvee.web.access import VisitDep
@@ -122,12 +122,13 @@ def thumbnail(at: PositionDep, size: Annotated[int, Query(ge=16, le=640)] = 184)
     data = next(iter(read_sample(at.release, at.source, at.split, at.number).parts.values()))
     file = io.BytesIO()
     try:
-        image = pillow().open(io.BytesIO(data), formats=IMAGE_FORMATS)
-        image.draft("RGB", (size, size))
-        image = image.convert("RGB")
-        image.thumbnail((size, size))
-        image.info.clear()
-        image.save(file, "JPEG", quality=85)
+        with lenient_pillow:
+            image = pillow().open(io.BytesIO(data), formats=IMAGE_FORMATS)
+            image.draft("RGB", (size, size))
+            image = image.convert("RGB")
+            image.thumbnail((size, size))
+            image.info.clear()
+            image.save(file, "JPEG", quality=85)
     except (OSError, ValueError, SyntaxError):
         raise HTTPException(404, "That image cannot be decoded.") from None
     return Response(file.getvalue(), media_type="image/jpeg", headers=HEADERS)
