@@ -8,7 +8,7 @@ The names below come from `cuvee.api`, which is imported when one of them is fir
 
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from cuvee.core.version import __version__ as __version__
 
 __all__ = [
     "CuveeError",

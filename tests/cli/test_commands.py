@@ -20,9 +20,8 @@ def test_init_check_build_inspect(project):
     assert (again["engine"], again["parts"]) == ("fastokens", {"built": 0, "reused": 2})
     assert again["work"] == {"tokenized_rows": 0, "filtered_rows": 0, "scored_rows": 0}
     assert again["stages"]["select"]["jobs"] == 1
-    summary = (
-        r"2 parts built and 0 reused, with fastokens; \d+ tokenized and 0 filtered of \d+ rows"
-    )
+    summary = r"2 parts built and 0 reused, with fastokens; "
+    summary += r"\d+ tokenized and 0 given to filters, of \d+ rows"
     assert re.search(summary, build.stdout)
     arguments = build.stdout.partition("Give Megatron:")[2]
     assert f"--data-args-path {again['data_blend']} \\\n  --split 98,1,1" in arguments
@@ -41,7 +40,7 @@ def test_plan_and_build_say_what_is_computed_again(project, capsys):
     (fact,) = source.missing_facts
     assert capsys.readouterr().out.endswith(f"data: {source.why_not_cached[0]}\n  missing {fact}\n")
     building.build(**options, workers=1)
-    assert "; 0 tokenized and 5 filtered of 5 rows read." in capsys.readouterr().out
+    assert "; 0 tokenized and 5 given to filters, of 5 rows read." in capsys.readouterr().out
 
 
 def test_an_error_is_a_few_lines_on_stderr(project):

@@ -13,6 +13,7 @@ from tests.support.media import CAPTIONS, ENERGON, captioned_folder, captions, s
 UNTOKENIZED = {"tokenizer": None, **ENERGON}
 
 
+@pytest.mark.full
 def test_the_commands_understand_a_release_of_samples(project):
     project.write("chat.jsonl", chat_rows(30))
     chat = {"path": "chat.jsonl", "content_field": "messages"}

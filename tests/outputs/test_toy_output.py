@@ -85,6 +85,7 @@ def test_it_is_built_shown_verified_and_kept(project, team):
     assert f"{file.path} does not match its hash" in damaged.stdout + damaged.stderr
 
 
+@pytest.mark.full
 def test_its_settings_and_version_enter_only_the_ids_that_use_it(project, team):
     plain = team.build().manifest.release
     assert plain == project.build("without-the-package").result.release
@@ -107,6 +108,7 @@ def test_its_settings_and_version_enter_only_the_ids_that_use_it(project, team):
         ("if code >= 0:", "if code == 0:", "the lengths output accounts for 0 of"),
     ],
 )
+@pytest.mark.full
 def test_its_checks_guard_the_release(project, team, old, new, problem):
     team.install(old, new)
     project.blend("web.jsonl", holdout={"valid": 0.3}, outputs={"lengths": {}})

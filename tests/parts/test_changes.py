@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from itertools import count
 
+import pyarrow as pa
 import pytest
 
+from cuvee.core.errors import BlendError
 from cuvee.curation.dedup.minhash import band_hashes
 from cuvee.parts import build
 from cuvee.sources import cuts
@@ -12,7 +14,7 @@ from cuvee.spec import recipe
 from cuvee.stages import plan
 from cuvee.tokens.documents import Documents
 from tests.support import data, team
-from tests.support.curating import LANGUAGE_MODEL
+from tests.support.curating import LANGUAGE_MODEL, jsonl_lines
 from tests.support.data import chat_rows, text_rows
 
 TEXTS, CHATS = range(120), range(1000, 1040)
@@ -282,6 +284,68 @@ def test_a_damaged_rewrite_is_made_again(change, project):
     assert team.called("watch") == ALL
 
 
+@pytest.mark.parametrize("damage", ["flipped", "cut", "gone"])
+def test_a_damaged_layer_is_made_again(change, project, damage):
+    change(at_least(2), watch(shout=2), dedup="near")
+    tables = list(project.store.glob("parts/*/*.table"))
+    assert tables
+    for path in tables:
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        path.write_bytes(content[:40] if damage == "cut" else content)
+        if damage == "gone":
+            path.unlink()
+    assert change(at_least(2), watch(shout=2), dedup="near").tokenized == len(ALL) * 0.8
+
+
+def test_a_step_cannot_alter_what_other_facts_are_measured_on(change, project, monkeypatch):
+    def meddle(self, sample):
+        sample.words.sort()
+        sample.column("tags").sort()
+
+    monkeypatch.setattr(team.Fixable, "__call__", meddle)
+    monkeypatch.setattr(team.Fixable, "columns", ("tags",))
+    project.write("web.jsonl", [row | {"tags": ["b", "a"]} for row in text_rows(30)])
+    settings = {"sources": [WEB], "outputs": {"jsonl": {"columns": ["text", "tags"]}}}
+    change({"fixable": {"label": ""}}, "gopher_repetition", **settings)
+    change("gopher_repetition", **settings)
+    assert {tuple(line["tags"]) for line in jsonl_lines(project.build())} == {("b", "a")}
+
+
+def test_a_step_must_declare_the_column_that_thinks_reads(change):
+    with pytest.raises(BlendError, match="`reasoning` is not among its `columns`"):
+        change(watch(reads="thinks"))
+
+
+def test_a_fault_in_a_column_counts_only_while_that_is_read(change, project):
+    systems = pa.array([b"ok"] * 199 + [b"\xff"], pa.binary())
+    project.write(
+        "web.parquet", data.parquet(pa.table({"text": data.sentences(200), "system": systems}))
+    )
+    change({"where": {"system": "ok"}}, sources=["web.parquet"])
+    assert project.build().rows["kept"] == 199
+    change(sources=["web.parquet"])
+    assert project.build().rows["kept"] == 200
+
+
+def test_corrected_tokens_reach_the_steps_that_read_them(change, monkeypatch):
+    change(*READERS, watch("tokens", reads="completion_tokens"))
+    reached = team.called("tokens")
+    monkeypatch.setitem(recipe.FACT_VERSIONS, "tokens", 2)
+    change(*READERS, watch("tokens", reads="completion_tokens"))
+    assert team.called("plain") == []
+    assert team.called("template") == list(CHATS)
+    assert team.called("tokens") == reached
+
+
+def test_a_plan_does_not_fail_on_a_row_that_a_new_step_will_drop(change, project):
+    rows = [{"text": "fine", "id": 1, "score": 5}, {"text": "odd", "id": 2, "score": "n/a"}]
+    project.write("web.jsonl", rows)
+    change({"where": {"score": {"exists": True}}}, sources=[WEB])
+    lines = missing(project, watch(drop=2), at_least(3))
+    assert "step `watch`, for up to 2 rows: no build has computed this for them" in lines
+
+
 def missing(project, *curation, **settings):
     project.blend(WEB, curation=list(curation), **settings)
     (forecast,) = project.plan()
@@ -301,9 +365,11 @@ def test_a_plan_says_which_facts_are_missing_and_why(change, project):
     assert missing(project, at_least(4), watch()) == [
         "step `watch`, for up to 12 rows: earlier builds dropped them before this",
         "the tokens of texts, for up to 12 rows: earlier builds dropped them before this",
+        "later facts too, for any rows that those steps rewrite",
     ]
     assert missing(project, at_least(5), watch(drop=2)) == [
-        "step `watch`, for up to 60 rows: cached only under other settings or another version"
+        "step `watch`, for up to 60 rows: cached only under other settings or another version",
+        "later facts too, for any rows that those steps rewrite",
     ]
     project.tokenizer = str(data.save_tiny_tokenizer(project.folder / "other", ["harbours"] * 9))
     assert missing(project, at_least(5), watch()) == [

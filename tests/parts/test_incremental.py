@@ -123,6 +123,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("why", CHANGES)
+@pytest.mark.full
 def test_every_change_is_noticed_and_explained(project, why):
     project.tokenizer = str(shutil.copytree(project.tokenizer, project.folder / "tokenizer"))
     project.write("t.jinja", data.TEMPLATE)

@@ -65,6 +65,7 @@ def files(project, team_steps, monkeypatch):
     monkeypatch.setattr(cuts, "_SMALLEST_BLOCK", 1500)
     monkeypatch.setattr(plan, "_PROBE_SIZE", 3000)
     monkeypatch.setattr("cuvee.parts.tables._GROUP_ROWS", 16)
+    monkeypatch.setattr("cuvee.parts.ledger._GROUP_ROWS", 11)
     monkeypatch.setattr("cuvee.sources.readers.jsonl.BATCH_SIZE", 3000)
     texts = text_rows(90)
     for row in texts[::7]:

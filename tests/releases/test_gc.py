@@ -100,7 +100,7 @@ def test_a_build_waits_for_a_collection_unless_that_is_dead(project):
 
 def test_facts_go_with_the_last_release_that_rests_on_them(project):
     def layers(kind):
-        return len(list(project.store.glob(f"parts/*/*.{kind}-*.parquet")))
+        return len(list(project.store.glob(f"parts/*/*.{kind}-*.table")))
 
     project.build_file(text_rows(200), blend={"dedup": "near"})
     project.blend({"path": "data.jsonl", "append_eod": False})

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from cuvee.core.graph import STAGES
 from cuvee.spec.requests import Request
 from cuvee.stages.resolve import resolve
@@ -25,6 +27,7 @@ def test_the_declaration_is_one_that_the_runners_can_walk():
         assert stage.per_source or not origin.per_source
 
 
+@pytest.mark.full
 def test_a_new_stage_needs_only_its_entry(project):
     project.write("a.jsonl", text_rows(5, 0))
     project.write("b.jsonl", text_rows(5, 1))

@@ -36,6 +36,7 @@ def libraries_alone(folder):
 @pytest.mark.parametrize(
     ("folder", "is_installed"), [("plugins", True), ("plugins", False), ("dags", False)]
 )
+@pytest.mark.full
 def test_airflow_finds_cuvee_once(tmp_path, folder, is_installed):
     for name in ("dags", "plugins", "include"):
         (tmp_path / name).symlink_to(ROOT / name)

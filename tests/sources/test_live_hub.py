@@ -152,6 +152,7 @@ def test_verify_warns_of_a_release_that_was_built_without_hashes(hub, project, m
     assert "was listed without its hashes" in project.cuvee("verify", "mix").stderr
 
 
+@pytest.mark.full
 def test_offline_a_locked_build_runs_from_the_store(hub, project):
     table = jsonl([{"file_name": "0.png", "text": "zero"}])
     files = {"data/train.jsonl": jsonl(ROWS), "exam/q.jsonl": jsonl([{"q": TEXTS[0]}])}
@@ -179,6 +180,7 @@ def test_offline_a_locked_build_runs_from_the_store(hub, project):
 
 
 @pytest.mark.parametrize("source", [{}, {"files": "data/*", "max_samples": 100}])
+@pytest.mark.full
 def test_offline_a_locked_build_runs_from_the_hugging_face_cache(hub, project, go_offline, source):
     files = {"data/train-0.jsonl": jsonl(text_rows(5000)), "data/train-1.jsonl": jsonl(ROWS[:3])}
     commit = hub.commit("acme/web", files)

@@ -58,6 +58,7 @@ def test_a_blend_checks_locks_and_builds(project, cuvee):
     assert "source `file` is not what the lock pins: webby.jsonl changed" in refused.stderr
 
 
+@pytest.mark.full
 def test_a_table_finds_the_media_beside_it(project, cuvee):
     rows = [{"file_name": f"in/{n}.png", "text": f"photo {n}"} for n in range(3)]
     project.write("far/photos/metadata.jsonl", rows)

@@ -89,6 +89,8 @@ def _parts_to_build(run: Run, source: int, pending: list[Part]) -> tuple[list[Pa
     lines = [
         f"{fact}, for up to {counted(rows, 'row')}: {why}" for (fact, why), rows in total.items()
     ]
+    if any(fact.startswith("step ") for fact, _ in total):
+        lines.append("later facts too, for any rows that those steps rewrite")
     if never_read:
         parts = counted(never_read, "part")
         lines.append(f"every fact, for {parts}: no build has read these rows with these settings")

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from cuvee import __version__
 from cuvee.cli import authoring, building, maintaining, published, tracing
+from cuvee.core.version import __version__
 from cuvee.terminal.program import run_program
 
 app = typer.Typer(

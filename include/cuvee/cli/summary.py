@@ -38,7 +38,7 @@ def described_work(result: Result, manifest: Manifest) -> str:
     return (
         f"{counted(parts.built, 'part')} built and {parts.reused:,} reused"
         f"{with_engine(result.engine)}; {work.tokenized_rows:,} tokenized and "
-        f"{work.filtered_rows:,} filtered of {counted(rows_read, 'row')} read"
+        f"{work.filtered_rows:,} given to filters, of {counted(rows_read, 'row')} read"
     )
 
 

@@ -84,3 +84,15 @@ def gc_paused() -> Iterator[None]:
             gc.unfreeze()
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def gc_deferred() -> Iterator[None]:
+    """Spare the garbage collector a block that makes many objects, and frees them as it ends."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,7 +1,7 @@
 """Refuses files written in a format newer than this version knows."""
 
-from cuvee import __version__
 from cuvee.core.errors import NewerFormatError
+from cuvee.core.version import __version__
 
 
 def require_format(found: object, known: int, origin: str) -> None:

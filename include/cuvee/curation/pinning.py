@@ -23,7 +23,7 @@ from cuvee.spec.curation import STEPS, Decontaminate, Language, Step
 from cuvee.spec.listing import listing_digest
 from cuvee.spec.lock import Lock, StepPin
 from cuvee.spec.place import name_from_location
-from cuvee.spec.recipe import ALGORITHM, PinnedStep
+from cuvee.spec.recipe import FACT_VERSIONS, PinnedStep
 from cuvee.store import Store
 
 # Enters the name of an index with such characters, and so release ids. Never reword it.
@@ -154,7 +154,10 @@ def _pin_evaluation_set(
     listing = list_place(store, file, settings, obeyed)
     content = listing_digest(listing.files)
     # The name enters release ids, so it has the correction only for a set that this affects.
-    spaced = digest("decontaminate", content, settings.field, settings.words, ALGORITHM)
+    inputs = [content, settings.field, settings.words, FACT_VERSIONS["rows"]]
+    if decontaminate.DecontaminateStep.version != FIRST_VERSION:
+        inputs.append(decontaminate.DecontaminateStep.version)
+    spaced = digest("decontaminate", *inputs)
     unspaced = digest(spaced, _UNSPACED_SCRIPTS)
     asset = next((name for name in (spaced, unspaced) if cached_asset(store, name, INDEX)), None)
     if asset is None:

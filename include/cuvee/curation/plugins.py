@@ -11,9 +11,12 @@ from cuvee.curation.sample import Sample
 from cuvee.curation.step import Result, Step, Verdict
 from cuvee.spec.curation import STEPS
 from cuvee.spec.reasons import RowError, as_row_error
+from cuvee.spec.recipe import REASONING_COLUMN
 
 # What a step could change in place.
 _MUTABLE = ("messages", "prepared_messages", "tools", "content")
+_READ_REASONING = ("thinks", "shows_reasoning")
+_NOT_FOR_STEPS = ("begin", "replace_content")
 
 
 def load_plugin(name: str, settings: dict[str, Any]) -> Any:
@@ -98,13 +101,25 @@ class _View:
     def __init__(self, sample: Sample, declared: Collection[str]) -> None:
         vars(self).update(_sample=sample, _declared=declared, _lent={})
 
+    # These two give copies, because other steps' facts are measured on the same values.
     def column(self, name: str) -> Any:
+        self._require_declared(name)
+        return deepcopy(self._sample.column(name))
+
+    @property
+    def words(self) -> list[str]:
+        return list(self._sample.words)
+
+    def _require_declared(self, column: str) -> None:
         # An undeclared column is never read from the file, and would pass for null.
-        if name not in self._declared:
-            raise LookupError(f"`{name}` is not among its `columns`")
-        return self._sample.column(name)
+        if column not in self._declared:
+            raise LookupError(f"`{column}` is not among its `columns`")
 
     def __getattr__(self, name: str) -> Any:
+        if name in _NOT_FOR_STEPS:
+            raise AttributeError(f"a sample has no `{name}`")
+        if name in _READ_REASONING:
+            self._require_declared(REASONING_COLUMN)
         value = getattr(self._sample, name)
         if name in _MUTABLE and id(value) not in self._lent:
             self._lent[id(value)] = (name, value, deepcopy(value))

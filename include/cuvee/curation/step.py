@@ -1,7 +1,7 @@
 """The step interface: a batch of rows in, and a result for each row out.
 
-A step's results are facts, which the cache keeps. Most results are verdicts. A step with thresholds
-returns a measurement instead, and applies them in `decide`, so that changing one computes nothing.
+A step's results are facts, which the cache keeps. Most results are verdicts. A step can return a
+measurement instead, and apply its limits in `decide`, so that changing them computes nothing.
 """
 
 import json

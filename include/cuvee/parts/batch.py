@@ -22,7 +22,9 @@ class Batch:
 
     def __init__(self, as_read: Columns, contents: Contents | None) -> None:
         count = len(as_read["row"])
-        self.as_read, self.contents = as_read, contents
+        self.as_read = as_read
+        """Each row's place in its part and file, and the columns of `Contents.row_facts`."""
+        self.contents = contents
         self.first_row = int(as_read["row"][0])
         self.is_kept = np.ones(count, np.bool_)
         self.dropped: dict[int, RowError] = {}
@@ -77,4 +79,4 @@ def read_batch(rows: RowBatch, contents: Contents, first_row: int, lines_before:
         "offset": rows.offsets,
         "line": rows.lines + lines_before,
     }
-    return Batch(places | contents.as_read, contents)
+    return Batch(places | contents.row_facts, contents)

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from cuvee.core.errors import source_context
 from cuvee.core.jobs import ProgressCallback, no_progress
+from cuvee.core.process_state import gc_deferred
 from cuvee.core.work import count_work
 from cuvee.parts.batch import Batch, read_batch
 from cuvee.parts.cache import FactCache, NotCachedError
 from cuvee.parts.contents import Contents
-from cuvee.parts.decisions import Decisions, tokens_in
+from cuvee.parts.decisions import Decisions
 from cuvee.parts.encoding import PartEncoder, audited
 from cuvee.parts.examples import with_excerpt
 from cuvee.parts.layers import LayerInfo, LayerWriter
@@ -20,6 +21,7 @@ from cuvee.parts.metadata import PartMetadata, save_metadata
 from cuvee.parts.pipeline import decide, facts_of
 from cuvee.sources.cuts import Part
 from cuvee.sources.readers.options import read_options
+from cuvee.sources.readers.rows import RowBatch
 from cuvee.sources.reading import read_part
 from cuvee.store.runs import Run
 from cuvee.store.sealed import retry_on_corruption
@@ -44,7 +46,7 @@ def _from_cache(run: Run, source: int, part: Part, advance: ProgressCallback) ->
         raise NotCachedError
     cache, decisions = FactCache(run, layers, ExitStack()), Decisions(run, facts)
     cache.use(rows_layer.info)
-    for as_read in rows_layer.table.columns():
+    for as_read in rows_layer.columns():
         batch = Batch(as_read, contents=None)
         decide(batch, facts, cache)
         decisions.add(batch, as_in_file=None)
@@ -55,6 +57,7 @@ def _from_cache(run: Run, source: int, part: Part, advance: ProgressCallback) ->
 def _from_file(
     run: Run, source: int, part: Part, advance: ProgressCallback, encoder: PartEncoder | None
 ) -> PartMetadata:
+    """Reads the part once, and adds a layer for each fact that any of its rows lacked."""
     recipe = run.recipe(source)
     layers, facts = PartLayers(run, source, part), facts_of(run, source)
     rows_layer = next(layers.load(ROWS, layers.rows_key), None)
@@ -64,17 +67,21 @@ def _from_file(
         cache = FactCache(run, layers, open_files)
         cache.use(LayerInfo(rows_key))
         rows_writer = LayerWriter(run.store, rows_key, open_files)
+
+        def take(rows: RowBatch) -> None:
+            batch = read_batch(rows, Contents(rows, recipe, encoder), decisions.rows, lines)
+            decide(batch, facts, cache)
+            decisions.add(batch, rows)
+            if rows_layer is None:
+                rows_writer.add(batch.as_read, payloads={})
+
         for rows in read_part(run.store, part, read_options(recipe)):
-            tokens = 0
+            tokens_before = decisions.tokens
             if len(rows):
-                batch = read_batch(rows, Contents(rows, recipe, encoder), decisions.rows, lines)
-                decide(batch, facts, cache)
-                decisions.add(batch, rows)
-                if rows_layer is None:
-                    rows_writer.add(batch.as_read, payloads={})
-                tokens = tokens_in(run, batch)
+                with gc_deferred():
+                    take(rows)
             lines += rows.line_count
-            advance(int(rows.share * part.file.size), tokens)
+            advance(int(rows.share * part.file.size), decisions.tokens - tokens_before)
     rows_info = LayerInfo(rows_key, lines=lines)
     cache.use(rows_info)
     cache.save()

@@ -35,7 +35,7 @@ class Contents:
         for name in recipe.curated_columns:
             self._column(name)
         count = len(rows)
-        self.as_read: Columns = {
+        self.row_facts: Columns = {
             "conversation": np.zeros(count, np.bool_),
             "dropped": text_column(count),
             "detail": text_column(count),
@@ -44,7 +44,7 @@ class Contents:
         """The facts of the rows as they were read: their hashes, their kind, and their faults."""
         self._contents, hashes = self._read_plain_texts() or self._read_each(count)
         halves = np.frombuffer(b"".join(hashes), ">u8").astype(np.uint64)
-        self.as_read["hash_high"], self.as_read["hash_low"] = halves[0::2], halves[1::2]
+        self.row_facts["hash_high"], self.row_facts["hash_low"] = halves[0::2], halves[1::2]
 
     def content(self, row: int) -> Content:
         """A row's text or conversation."""
@@ -108,11 +108,14 @@ class Contents:
             if row not in self._errors:
                 hashes[row] = row_hash
             if not isinstance(contents[row], str):
-                self.as_read["conversation"][row] = True
+                self.row_facts["conversation"][row] = True
                 nulls = [reason for name, reason in optional_columns if column(name) is None]
-                self.as_read["changed"][row] = ",".join(nulls)
+                self.row_facts["changed"][row] = ",".join(nulls)
         for row, error in (faults | self._errors).items():
-            self.as_read["dropped"][row], self.as_read["detail"][row] = error.reason, error.detail
+            self.row_facts["dropped"][row], self.row_facts["detail"][row] = (
+                error.reason,
+                error.detail,
+            )
         return contents, hashes
 
     def _read_one(self, column: ColumnGetter) -> tuple[Content, bytes]:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from cuvee.core.hashing import digest
 from cuvee.parts import trust
+from cuvee.spec.recipe import FACT_VERSIONS
 from cuvee.store.runs import Run, TokenizerDigests
 from cuvee.tokens.engine import Encoded, GuardedEncoder, MismatchError
 from cuvee.tokens.snapshot import Snapshot, load_snapshot
@@ -22,7 +23,10 @@ _loaded: dict[str, Tokenizer] = {}
 def digests_of(snapshot: Snapshot) -> TokenizerDigests:
     """Name a tokenizer's encoding and its template apart, so that either can change alone."""
     engine = digest(snapshot.definition)
+    # In both, so that a correction also reaches the steps that counted tokens or rendered.
+    version = FACT_VERSIONS["tokens"]
     encoding = digest(
+        version,
         engine,
         snapshot.files,
         snapshot.vocab_size,
@@ -32,7 +36,11 @@ def digests_of(snapshot: Snapshot) -> TokenizerDigests:
         snapshot.split_special_tokens,
     )
     template = digest(
-        snapshot.templates, snapshot.named_tokens, snapshot.template_date, snapshot.chat_problem
+        version,
+        snapshot.templates,
+        snapshot.named_tokens,
+        snapshot.template_date,
+        snapshot.chat_problem,
     )
     return TokenizerDigests(engine, encoding, template)
 

@@ -29,14 +29,12 @@ class Example(Struct, frozen=True):
 
 def example_of(batch: Batch, row: int, error: RowError) -> Example:
     """An example that still lacks its excerpt."""
-    # As a layer gives it back, so that cached facts give the same example.
-    detail = error.detail.encode(errors="replace").decode()
     return Example(
         row=batch.first_row + row,
         offset=int(batch.as_read["offset"][row]),
         line=int(batch.as_read["line"][row]),
         reason=error.reason,
-        detail=excerpt(detail),
+        detail=excerpt(error.detail),
         excerpt=None,
     )
 

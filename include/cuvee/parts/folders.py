@@ -1,7 +1,7 @@
 """Where the cache keeps what it made from a file. Names, weights and budgets play no part.
 
 A file has one folder of facts for each way of reading its rows, which every recipe that reads them
-so shares. It has one small folder of ledgers for each recipe.
+so shares. It has one small folder of decisions for each recipe.
 """
 
 from collections.abc import Iterable
@@ -25,14 +25,14 @@ def facts_folder(file: ListedFile, recipe: Recipe) -> str:
     return _folder(file, _reading_digest(recipe))
 
 
-def ledgers_folder(file: ListedFile, recipe: Recipe) -> str:
+def decisions_folder(file: ListedFile, recipe: Recipe) -> str:
     """The folder of what this recipe decided about each of a file's parts."""
     return _folder(file, _recipe_digest(recipe))
 
 
 def part_key(part: Part, recipe: Recipe) -> str:
     """Names a part under a recipe. Its metadata lies there, with the suffix `.json`."""
-    return f"{ledgers_folder(part.file, recipe)}/{part.label}"
+    return f"{decisions_folder(part.file, recipe)}/{part.label}"
 
 
 def layers_prefix(part: Part, recipe: Recipe) -> str:
@@ -47,7 +47,7 @@ def cache_folders(files: Iterable[ListedFile], recipe: Recipe) -> list[str]:
     """All that a source uses of the cache, for a run to lease or for `gc` to keep."""
     folders = [f"{keys.RAW}/{step.asset}" for step in recipe.curation if step.asset]
     for file in files:
-        folders += [raw_folder(file), facts_folder(file, recipe), ledgers_folder(file, recipe)]
+        folders += [raw_folder(file), facts_folder(file, recipe), decisions_folder(file, recipe)]
     return folders
 
 

@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from cuvee.core import arrow
 from cuvee.parts import ledger
+from cuvee.parts.decisions import load_decisions
 from cuvee.parts.facts.signatures import SignatureFact
 from cuvee.parts.layers import Cursor, Layer, load_layer
 from cuvee.parts.metadata import PartMetadata
 from cuvee.parts.pipeline import facts_of
-from cuvee.parts.tables import Columns, Table, load_table
+from cuvee.parts.tables import Columns
 from cuvee.store.runs import Run
 
 _AS_READ = ("row", "offset", "line", "hash_high", "hash_low")
@@ -24,7 +25,7 @@ _Groups = dict[str, Mapping[str, type[np.generic]]]
 class PartTables:
     """All the tables that a part's ledger comes from, read and checked."""
 
-    decisions: Table
+    decisions: Iterator[pa.Table]
     layers: dict[int, Layer]
     """By their numbers in the part's metadata."""
     groups: _Groups
@@ -32,11 +33,11 @@ class PartTables:
     has_samples: bool
 
     def joined(self) -> Iterator[pa.Table]:
-        """The ledger, a row group at a time."""
+        """The ledger, a row group at a time. It can be walked once."""
         wanted = {*_AS_READ, *(name for columns in self.groups.values() for name in columns)}
         cursors = {number: Cursor(layer, wanted) for number, layer in self.layers.items()}
         first_row = 0
-        for decided in self.decisions.groups():
+        for decided in self.decisions:
             as_read = cursors[0].between(first_row, first_row + len(decided))
             assert as_read is not None
             columns = self._places_and_verdicts(as_read, decided)
@@ -93,7 +94,7 @@ def load_tables(
     run: Run, source: int, metadata: PartMetadata, with_signatures: bool
 ) -> PartTables | None:
     """None if any is damaged or gone. Signatures are large, and only `dedup` reads them."""
-    decisions = load_table(run.store, metadata.decisions)
+    decisions = load_decisions(run.store, metadata.decisions)
     if decisions is None:
         return None
     groups: _Groups = {}
@@ -101,7 +102,9 @@ def load_tables(
     for fact in facts_of(run, source):
         if fact.ledger_group and (with_signatures or not isinstance(fact, SignatureFact)):
             groups[fact.ledger_group] = fact.ledger_columns
-            numbers += [n for n, info in enumerate(metadata.layers) if fact.key in info.key]
+            for number, info in enumerate(metadata.layers):
+                if info.is_of(fact.kind, fact.key):
+                    numbers.append(number)
     layers = {}
     for number in numbers:
         layer = load_layer(run.store, metadata.layers[number].key)

@@ -4,26 +4,32 @@ A layer holds one fact for those rows of a part that one build had to measure. I
 later build that needs more rows adds another. Its table has a line for each row. Anything large,
 such as tokens, lies back to back in a payload file beside it, and the table has each row's size.
 
-    <part>.<fact>-<key>.<random>.parquet     the table, written last
+    <part>.<fact>-<key>.<random>.table       the table, written last
     <part>.<fact>-<key>.<random>.bin         a payload
 """
 
 import re
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
 from cuvee.core.units import MIB
-from cuvee.parts.tables import Columns, Table, TableWriter, chosen_rows, concatenated, load_table
+from cuvee.parts.tables import (
+    Columns,
+    PackedGroup,
+    TableWriter,
+    chosen_rows,
+    concatenated,
+    unpacked,
+)
 from cuvee.store import Store, keys
 from cuvee.store.base import Bytes
 from cuvee.store.sealed import SealedWriter, read_sealed, sealed_writer, write_sealed
 
-TABLE_SUFFIX = ".parquet"
+TABLE_SUFFIX = ".table"
 _BLOCK_SIZE = 4 * MIB
 _FILE_KEY = re.compile(rf"{keys.PARTS}/\w+/[\w-]+\.[\w-]+-[0-9a-f]{{24}}\.[0-9a-f]{{16}}\.\w+")
 
@@ -45,25 +51,32 @@ class LayerInfo(Struct, frozen=True, omit_defaults=True):
     fallback_documents: int = 0
     """How many texts fastokens refused."""
 
+    def is_of(self, kind: str, settings_key: str) -> bool:
+        """Whether it holds that kind of fact, under those settings."""
+        return f".{kind}-{settings_key}." in self.key
+
     def is_suspect(self, distrusted: list[str]) -> bool:
         """Whether one of those versions of fastokens made tokens for it."""
         return self.fastokens in distrusted
 
 
-@dataclass(frozen=True)
-class Layer:
-    """A layer whose table has been read and checked."""
+class Layer(Struct, frozen=True):
+    """A layer's table, which stays compressed in memory until its rows are needed."""
 
     info: LayerInfo
-    table: Table
+    groups: list[PackedGroup]
+
+    def columns(self, wanted: Collection[str] | None = None) -> Iterator[Columns]:
+        """Its lines, a row group at a time."""
+        return unpacked(self.groups, wanted)
 
 
 def load_layer(store: Store, key: str) -> Layer | None:
     """None if its table is damaged or gone."""
-    table = load_table(store, key + TABLE_SUFFIX)
-    if table is None:
+    try:
+        return msgspec.msgpack.decode(read_sealed(store, key + TABLE_SUFFIX) or b"", type=Layer)
+    except msgspec.DecodeError:
         return None
-    return Layer(msgspec.json.decode(table.footer, type=LayerInfo), table)
 
 
 def discard_layer(store: Store, key: str) -> None:
@@ -104,8 +117,8 @@ class LayerWriter:
 
     def save(self, info: LayerInfo) -> None:
         """Write the table."""
-        footer = msgspec.json.encode(info)
-        write_sealed(self._store, self.key + TABLE_SUFFIX, self._table.finish(footer))
+        table = msgspec.msgpack.encode(Layer(info, self._table.finish()))
+        write_sealed(self._store, self.key + TABLE_SUFFIX, table)
 
 
 class Cursor:
@@ -113,7 +126,7 @@ class Cursor:
 
     def __init__(self, layer: Layer, wanted: Collection[str] | None = None) -> None:
         self.info = layer.info
-        self._groups = _with_starts(layer.table.columns(wanted))
+        self._groups = _with_starts(layer.columns(wanted))
         self._group = next(self._groups, None)
 
     def between(self, start: int, stop: int) -> Columns | None:

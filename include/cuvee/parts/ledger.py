@@ -117,8 +117,9 @@ def hash_words(rows: pa.Table) -> NDArray[np.uint64]:
 class LedgerWriter:
     """Collects rows into row groups of a steady size. `schema` is for a ledger with no rows."""
 
-    def __init__(self, sink: Any, schema: pa.Schema) -> None:
+    def __init__(self, sink: Any, schema: pa.Schema, with_arrow_schema: bool = True) -> None:
         self._sink, self._schema = sink, schema
+        self._with_arrow_schema = with_arrow_schema
         self._writer: pq.ParquetWriter | None = None
         self._held: list[pa.Table] = []
         self._held_rows = 0
@@ -131,12 +132,16 @@ class LedgerWriter:
         if self._held_rows >= _GROUP_ROWS:
             self._flush()
 
+    def close(self) -> None:
+        """Finish the file."""
+        self._flush().close()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
         if kind is None:
-            self._flush().close()
+            self.close()
         elif self._writer:
             # The file is being abandoned; only keep pyarrow from finishing it later.
             with suppress(Exception):
@@ -150,6 +155,7 @@ class LedgerWriter:
             use_dictionary=[field.name for field in self._schema if field.type == _LABEL],
             write_statistics=False,
             write_page_checksum=True,
+            store_schema=self._with_arrow_schema,
         )
         if self._held_rows:
             rows = pa.concat_tables(self._held).unify_dictionaries().combine_chunks()

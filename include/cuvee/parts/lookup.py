@@ -28,7 +28,7 @@ from cuvee.store.runs import Run
 
 log = logging.getLogger(__name__)
 
-# The kind of layer that has every row of a part as it was read. See `Contents.as_read`.
+# The kind of layer that has every row of a part as it was read. See `Batch.as_read`.
 ROWS = "rows"
 
 
@@ -45,7 +45,12 @@ class PartLayers:
         self._distrusted = trust.distrusted_versions(run) if self._keys else []
         # A column that is read can be what makes a row faulty, or too large.
         options = read_options(recipe)
-        self.rows_key = digest(sorted(options.columns), options.field_paths, recipe.samples)[:24]
+        columns = (
+            sorted(options.columns),
+            sorted(set(recipe.curated_columns)),
+            options.field_paths,
+        )
+        self.rows_key = digest(columns, recipe.samples)[:24]
 
     def new_key(self, kind: str, key: str) -> str:
         """A name for a layer that no other build, even of the same rows, will choose."""

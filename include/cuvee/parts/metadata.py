@@ -7,7 +7,7 @@ from msgspec import Struct
 from cuvee.core.errors import source_context
 from cuvee.core.threads import read_ahead
 from cuvee.parts.examples import Example
-from cuvee.parts.folders import ledgers_folder, part_key
+from cuvee.parts.folders import decisions_folder, part_key
 from cuvee.parts.layers import LayerInfo
 from cuvee.parts.trust import distrusted_versions
 from cuvee.sources import cuts
@@ -76,7 +76,7 @@ def parts_of(run: Run, source: int) -> Iterator[tuple[Part, PartMetadata | None]
     distrusted = distrusted_versions(run)
 
     def with_metadata(part: Part) -> tuple[Part, PartMetadata | None]:
-        if folders is not None and ledgers_folder(part.file, recipe) not in folders:
+        if folders is not None and decisions_folder(part.file, recipe) not in folders:
             return part, None
         return part, load_metadata(run, source, part, distrusted)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cuvee.core.errors import source_context
+from cuvee.core.errors import SourceError, source_context
 from cuvee.parts.batch import Batch, Rows
 from cuvee.parts.facts.base import Fact, Found
 from cuvee.parts.lookup import ROWS, PartLayers, same_content
@@ -29,7 +29,7 @@ _OTHER_COLUMNS = "the steps or outputs now read other columns"
 def missing_facts(run: Run, source: int, part: Part) -> Missing | None:
     """None if the part has never been read as this source reads it, and so lacks every fact.
 
-    A row that lacks a step's result is taken to pass it, so the counts are upper bounds.
+    A row that lacks a step's result is taken to pass it unchanged.
     """
     layers = PartLayers(run, source, part)
     has_same_columns = layers.has(ROWS, layers.rows_key)
@@ -38,11 +38,16 @@ def missing_facts(run: Run, source: int, part: Part) -> Missing | None:
         return None
     survey, facts = _Survey(layers), facts_of(run, source)
     with source_context(run.blend.sources[source].name, part.file.name):
-        for as_read in rows_layer.table.columns():
+        for as_read in rows_layer.columns():
             batch = Batch(as_read, contents=None)
             if not has_same_columns:
                 survey.missing["the rows' columns", _OTHER_COLUMNS] += len(batch)
-            decide(batch, facts, survey)
+            try:
+                decide(batch, facts, survey)
+            except SourceError:
+                # A step that has yet to run may drop the row that `where` cannot compare.
+                if not survey.missing:
+                    raise
     return survey.missing
 
 

@@ -55,7 +55,7 @@ class PartReader:
             if tables:
                 return tables.joined()
             if may_rebuild:
-                self._rebuild(self.metadata.decisions)
+                self._rebuild(self.key)
         raise self._unreliable_store(self.key)
 
     def read(self, suffix: str, rows: pa.Table) -> Iterator[memoryview]:
@@ -89,7 +89,9 @@ class PartReader:
         return fresh.set_column(fresh.schema.get_field_index("dropped"), "dropped", rows["dropped"])
 
     def _rebuild(self, damaged: str) -> None:
-        log.warning("%s is damaged or gone; building it again", self._run.store.uri(damaged))
+        log.warning(
+            "some of %s is damaged or gone; building it again", self._run.store.uri(damaged)
+        )
         before = {info.key for info in self.metadata.layers}
         self.metadata = build_part(self._run, self._source, self.part)
         if self.metadata.built_by:

@@ -100,7 +100,7 @@ def _needs(release: Release) -> Iterator[str]:
 
 
 def _layers_named(store: Store, stats: list[Stat]) -> dict[str, set[str]]:
-    """For each folder of ledgers, the layers that its parts rest on."""
+    """For each folder of decisions, the layers that its parts rest on."""
     in_parts = (stat.key for stat in stats if stat.key.startswith(f"{keys.PARTS}/"))
     metadata_keys = [key for key in in_parts if key.endswith(METADATA_SUFFIX)]
     loaded = read_ahead(lambda key: cached_value(store, key, PartMetadata), metadata_keys, 16)

@@ -205,7 +205,7 @@ def _corrected_facts(recipe: Recipe) -> tuple[tuple[str, int], ...]:
         "signature": recipe.minhash and not recipe.samples,
         "record": recipe.records,
         "sample": recipe.samples,
-        "tokens": recipe.is_tokenized,
+        "tokens": recipe.tokenizer,
     }
     versions = FACT_VERSIONS.items()
     return tuple((fact, version) for fact, version in versions if version > 1 and is_used[fact])

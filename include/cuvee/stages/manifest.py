@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from cuvee import __version__
 from cuvee.core.hashing import digest
 from cuvee.core.threads import read_ahead
+from cuvee.core.version import __version__
 from cuvee.outputs.export import ExportMetadata
 from cuvee.outputs.published import RunInfo
 from cuvee.releases.pointer import now

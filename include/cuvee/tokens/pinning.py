@@ -17,7 +17,7 @@ from cuvee.core.plain_yaml import read_text
 from cuvee.sources.locations.hub import client as hub_client
 from cuvee.spec.fields import HUB_ID
 from cuvee.spec.lock import TokenizerPin
-from cuvee.spec.recipe import ALGORITHM
+from cuvee.spec.recipe import FACT_VERSIONS
 from cuvee.store import Store, keys
 from cuvee.store.sealed import cache_value, cached_value
 from cuvee.tokens.snapshot import has_snapshot, save_snapshot
@@ -57,7 +57,7 @@ def pin_tokenizer(store: Store, file: BlendFile, commit: str | None = None) -> T
         commit = commit or _hub_commit(str(blend.tokenizer), blend.tokenizer_revision)
     inputs = _folder_hashes(folder) if folder else (blend.tokenizer, commit)
     libraries = (version("transformers"), version("tokenizers"))
-    key = keys.lookup(digest("tokenizer", inputs, template, libraries, ALGORITHM))
+    key = keys.lookup(digest("tokenizer", inputs, template, libraries, FACT_VERSIONS["tokens"]))
     sha256 = cached_value(store, key, str)
     if sha256 is None or not has_snapshot(store, sha256):
         data = _capture(str(folder or blend.tokenizer), None if folder else commit, template)

@@ -24,10 +24,13 @@ RENDER_SECONDS = 5
 # A value may take this many bytes, and `_GROWTH` times the conversation's size besides.
 LARGEST_VALUE = 64 * MIB
 _GROWTH = 8
+_SHORT_LOOP = 16
 _LARGEST_PRODUCT = 2**26
 _LARGEST_POWER_BITS = 2**16
 # The expressions whose value can be larger than their operands.
 _GROWING = (nodes.Concat, nodes.Add, nodes.Mul, nodes.Mod, nodes.Filter, nodes.Call)
+# Those whose value is true or false, whatever is within them.
+_BOOLEAN = (nodes.Compare, nodes.Not, nodes.Test)
 
 # Each has a space, so that no template can name it.
 LIMITS = "the limits"
@@ -111,6 +114,8 @@ def _is_too_large(operator: str, left: Any, right: Any) -> bool:
 
 def _size_checked(expression: Any) -> Any:
     """Wrap an expression in a check of its size, unless it cannot make anything larger."""
+    if isinstance(expression, _BOOLEAN):
+        return expression
     if isinstance(expression, _GROWING) or expression.find(_GROWING):
         return _filtered(expression, _CHECK_SIZE, expression.lineno)
     return expression
@@ -122,10 +127,18 @@ def _filtered(expression: nodes.Node | None, name: str, line: int) -> nodes.Filt
 
 
 @pass_context
-def _until_deadline(context: Context, items: Iterable[Any]) -> Iterator[Any]:
-    check_time = context.parent[LIMITS].check_time
+def _until_deadline(context: Context, items: Iterable[Any]) -> Iterable[Any]:
+    """A loop's items. One over a few messages looks at the clock only as it starts."""
+    limits = context.parent[LIMITS]
+    limits.check_time()
+    if type(items) is list and len(items) <= _SHORT_LOOP:
+        return items
+    return _checking_each(items, limits)
+
+
+def _checking_each(items: Iterable[Any], limits: RenderLimits) -> Iterator[Any]:
     for item in items:
-        check_time()
+        limits.check_time()
         yield item
 
 

@@ -14,7 +14,7 @@ from cuvee.core.hashing import digest
 from cuvee.core.shuffling import mixed
 from cuvee.outputs.packed.packing import Padding
 from cuvee.spec.manifest import SPLIT_STEMS, SPLITS
-from cuvee.spec.recipe import ALGORITHM
+from cuvee.spec.recipe import FACT_VERSIONS
 from cuvee.tokens.capture import snapshot_of
 from cuvee.tokens.snapshot import Snapshot
 from cuvee.train import release_options
@@ -215,7 +215,7 @@ class FineTuningDataModule(DataModule):
             return dict(found)
         packs = {}
         snapshot = msgspec.json.encode(self._encoder.snapshot)
-        recipe = [snapshot, self._encoder.options.model_dump(), self.seed, ALGORITHM]
+        recipe = [snapshot, self._encoder.options.model_dump(), self.seed, FACT_VERSIONS["tokens"]]
         if self._padding.multiple > 1:
             recipe.append(self._padding.multiple)
         for split, examples in found.items():

@@ -83,7 +83,7 @@ class Fact(ABC):
     reads_content = True
     """If so, a row is measured again when the steps before have rewritten it differently."""
     ledger_group = ""
-    """If the ledger shows this fact: a name for it, which facts of other rows may share."""
+    """Set if the ledger shows it. Facts of one group fill the same columns, for different rows."""
     ledger_columns: Mapping[str, type[np.generic]] = {}
     """The columns that the ledger takes from it, with their types."""
     is_tokenizing = False

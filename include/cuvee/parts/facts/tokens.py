@@ -8,7 +8,7 @@ from cuvee.parts.batch import Batch, Rows
 from cuvee.parts.contents import Contents
 from cuvee.parts.facts.base import Fact, Found, Measurements
 from cuvee.parts.ledger import id_sums
-from cuvee.spec.recipe import FACT_VERSIONS, Recipe
+from cuvee.spec.recipe import Recipe
 from cuvee.store.runs import Run
 from cuvee.tokens.conversations import encode_conversations
 from cuvee.tokens.documents import Documents, encode_texts
@@ -27,8 +27,9 @@ class TokensFact(Fact):
     is_tokenizing = True
 
     def __init__(self, kind: str, title: str, run: Run, recipe: Recipe, settings: object) -> None:
+        # This has the version of the fact in it.
         encoding = run.resolved.digests.encoding
-        shared = (FACT_VERSIONS["tokens"], encoding, recipe.max_sequence_length)
+        shared = (encoding, recipe.max_sequence_length)
         super().__init__(kind, title, (shared, settings))
         self._recipe = recipe
         self._dtype: np.dtype[Any] = run.token_dtype
