@@ -1,13 +1,18 @@
 """`plan` and `select` on blends too large to build here. `docs/performance.md` has the method."""
 
+import argparse
+import io
 import json
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from benchmarks.measure import measure, show
 from benchmarks.tools import TEXT, TOKENIZER
@@ -40,6 +45,34 @@ def simulated_run(folder: Path, files: int, **settings: object) -> Run:
     copies = [msgspec.structs.replace(real, name=name, identity=f"etag:{name}") for name in names]
     run.save("files-0", copies)
     return run
+
+
+def write_parquet_files(folder: Path) -> int:
+    """Write small files of five row groups, each with other content. Returns their rows in all."""
+    marker, template = b"######", io.BytesIO()
+    texts = [f"Page {row} of file ###### tells of the harbour. " * 4 for row in range(20)]
+    pq.write_table(pa.table({"text": texts}), template, row_group_size=4, compression="none")
+    folder.mkdir(parents=True)
+    for number in range(FILES):
+        content = template.getvalue().replace(marker, b"%06d" % number)
+        (folder / f"{number:06}.parquet").write_bytes(content)
+    return FILES * len(texts)
+
+
+def plan_a_sample(scratch: Path) -> tuple[object, ...]:
+    """Plan 1% of real Parquet files, and also say what resolving took and how many were opened."""
+    folder = scratch / "sampled"
+    rows = write_parquet_files(folder / "web")
+    source = {"path": "web", "max_samples": rows // 100}
+    blend = folder / "blend.yaml"
+    blend.write_text(json.dumps({"tokenizer": str(TOKENIZER), "sources": [source]}))
+    started = time.monotonic()
+    run = open_run(resolve(Request(blend=str(blend), store=str(folder / "store"))))
+    print(f"resolved {FILES:,} Parquet files in {time.monotonic() - started:.0f} s")
+    row = as_a_task(run, "plan", f"1% of {FILES:,} Parquet files", scratch)
+    footers = len(list(folder.glob("store/raw/*/split-info-*")))
+    print(f"planning 1% of them read {footers:,} footers")
+    return row
 
 
 def simulate_facts(run: Run) -> None:
@@ -102,14 +135,26 @@ def as_a_task(run: Run, stage: str, case: str, scratch: Path) -> tuple[object, .
     )
 
 
+def plan_in_full(scratch: Path) -> tuple[object, ...]:
+    """Plan a listing that is read from start to end."""
+    run = simulated_run(scratch / "whole", FILES)
+    return as_a_task(run, "plan", f"{FILES:,} files", scratch)
+
+
+def select_rows(scratch: Path) -> tuple[object, ...]:
+    """Select from ledgers that are all ready."""
+    run = simulated_run(scratch / "built", LEDGER_FILES, holdout={"valid": 0.01})
+    simulate_facts(run)
+    return as_a_task(run, "select", f"{ROWS:,} rows", scratch)
+
+
 def main() -> None:
+    cases = {"plan": plan_in_full, "sample": plan_a_sample, "select": select_rows}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=cases, help="run this case alone")
+    only = parser.parse_args().only
     with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        whole = simulated_run(scratch / "whole", FILES)
-        rows = [as_a_task(whole, "plan", f"{FILES:,} files", scratch)]
-        built = simulated_run(scratch / "built", LEDGER_FILES, holdout={"valid": 0.01})
-        simulate_facts(built)
-        rows.append(as_a_task(built, "select", f"{ROWS:,} rows", scratch))
+        rows = [run(Path(name)) for case, run in cases.items() if only in (None, case)]
     header = ("Stage", "Wall s", "Peak MiB", "Mapped tasks", "XCom kB", "The largest task's bytes")
     show("Scale", header, rows)
 

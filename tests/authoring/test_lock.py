@@ -121,8 +121,8 @@ def test_a_changed_tokenizer_fails_even_on_a_refresh(project):
 
 def test_a_newer_or_broken_lock_is_refused(project):
     project.blend("a.jsonl")
-    project.write("mix.lock", "format: 2\nwhatever: comes next")
-    with pytest.raises(NewerFormatError, match=r"format 2.*\n\nhint: upgrade Cuvee"):
+    project.write("mix.lock", "format: 3\nwhatever: comes next")
+    with pytest.raises(NewerFormatError, match=r"format 3.*\n\nhint: upgrade Cuvee"):
         project.build()
     project.write("mix.lock", "<<<<<<< ours\nformat: 1\n=======")
     with pytest.raises(BlendError, match="not a valid lock"):

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from cuvee.authoring.first_rows import first_rows
+from cuvee.config.lock_file import parse_lock
 from cuvee.core.errors import abbreviate
 from cuvee.core.threads import read_ahead
 from cuvee.core.units import counted
@@ -17,6 +18,7 @@ from cuvee.parts.missing import Missing, missing_facts
 from cuvee.releases.catalog import latest_release
 from cuvee.releases.diff import changes, recipe_settings
 from cuvee.sources.cuts import Part, content_size
+from cuvee.sources.many_files import MANY_FILES
 from cuvee.spec.blend import Blend
 from cuvee.spec.listing import compare_listings, listed
 from cuvee.spec.mixture import Mixture, SourceAmounts
@@ -155,9 +157,19 @@ def _why_not_cached(run: Run, index: int, previous: Release | None) -> list[str]
         reasons.append("a sample and a whole source are cut into different parts")
     elif is_capped(run, index) and seed != settings.seed:
         reasons.append("the seed changed")
+    elif _has_another_sample(run, index, previous):
+        reasons.append("the lock's format changed, and with it the sample of many files")
     elif _grew(old.budget, settings.budgets[index]) or _grew(old.max_samples, source.max_samples):
         reasons.append("the sample grew")
     return reasons or ["its parts were removed from the cache, or an older Cuvee made them"]
+
+
+def _has_another_sample(run: Run, source: int, previous: Release) -> bool:
+    """Whether a source is one whose sample depends on the lock's format, and that has changed."""
+    lock, key = run.resolved.lock, previous.key("blend.lock")
+    if not is_capped(run, source) or lock.sources[source].file_count <= MANY_FILES:
+        return False
+    return parse_lock(run.store.read(key).decode(), key).format != lock.format
 
 
 def _grew(before: int | None, after: int | None) -> bool:

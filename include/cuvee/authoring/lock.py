@@ -19,7 +19,7 @@ class Locked(Struct, frozen=True):
 
     path: str
     changes: list[str]
-    """A line for each pin that was added, moved or dropped."""
+    """A line for each pin that was added, moved or dropped, and for a new format."""
     lock: Lock
     warnings: list[str]
 
@@ -27,7 +27,8 @@ class Locked(Struct, frozen=True):
 def write_lock(store: Store, file: BlendFile, upgrade: Sequence[str] | None = None) -> Locked:
     """Pin all of a blend's inputs in its lock file.
 
-    Existing pins stay, except those named in `upgrade`. An empty `upgrade` means all.
+    Existing pins stay, except those named in `upgrade`. An empty `upgrade` means all, and is the
+    only way in which a lock gets a newer format.
     """
     path = lock_path(file.path)
     old = read_lock(path)
@@ -80,6 +81,11 @@ def _changes(old: Lock | None, new: Lock) -> list[str]:
     if old is None:
         old = replace(new, tokenizer=None, sources=[], curation=[])
     lines = []
+    if new.format != old.format:
+        lines.append(
+            f"upgraded the lock from format {old.format} to {new.format}, which may change shard "
+            "boundaries and samples of many files"
+        )
     if new.tokenizer and new.tokenizer != old.tokenizer:
         version = new.tokenizer.commit or new.tokenizer.sha256
         lines.append(f"pinned the tokenizer at {version[:12]}")

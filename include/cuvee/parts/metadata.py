@@ -1,6 +1,7 @@
 """What one recipe made of a part: its counts, and where its decisions and facts lie."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec import Struct
 
@@ -11,13 +12,15 @@ from cuvee.parts.folders import decisions_folder, part_key
 from cuvee.parts.layers import LayerInfo
 from cuvee.parts.trust import distrusted_versions
 from cuvee.sources import cuts
-from cuvee.sources.cuts import Part, split_info
+from cuvee.sources.cuts import Part, SplitInfo
+from cuvee.sources.many_files import MANY_FILES, parts_in_picked_order, read_further_ahead
+from cuvee.spec.listing import SourceFile
 from cuvee.store import keys
 from cuvee.store.runs import Run
 from cuvee.store.sealed import cache_value, cached_value
 
 METADATA_SUFFIX = ".json"
-_MANY_FILES = 1000
+_FILES_WORTH_A_LISTING = 1000
 
 
 class PartMetadata(Struct, frozen=True):
@@ -60,17 +63,26 @@ def is_capped(run: Run, source: int) -> bool:
     return bool(run.blend.target_tokens or run.blend.sources[source].max_samples)
 
 
+def picks_files(run: Run, source: int) -> bool:
+    """Whether a source's sample picks some of its many files, instead of drawing on them all."""
+    lock = run.resolved.lock
+    has_many = lock.sources[source].file_count > MANY_FILES
+    return has_many and lock.has_stable_layout and is_capped(run, source)
+
+
+def split_info_of(run: Run, source: int, file: SourceFile) -> SplitInfo:
+    """How a source's sample divides one of its files."""
+    with source_context(run.blend.sources[source].name):
+        if picks_files(run, source):
+            return cuts.split_info_among_many(run.store, file)
+        return cuts.split_info(run.store, file)
+
+
 def parts_of(run: Run, source: int) -> Iterator[tuple[Part, PartMetadata | None]]:
     """A source's parts in row order, each with its metadata if it is ready."""
-    files, recipe, spec = run.files(source), run.recipe(source), run.blend.sources[source]
-    if is_capped(run, source):
-        with source_context(spec.name):
-            splits = list(read_ahead(lambda file: split_info(run.store, file), files, threads=16))
-        parts = cuts.parts_in_sampled_order(files, splits, run.blend.seed, spec.files_at_once)
-    else:
-        parts = cuts.parts_in_input_order(files)
+    files, recipe = run.files(source), run.recipe(source)
     folders = None
-    if len(files) > _MANY_FILES:
+    if len(files) > _FILES_WORTH_A_LISTING:
         # One listing of the cache answers for a thousand files a request.
         folders = {f"{keys.PARTS}/{name}" for name in run.store.children(keys.PARTS)}
     distrusted = distrusted_versions(run)
@@ -80,4 +92,14 @@ def parts_of(run: Run, source: int) -> Iterator[tuple[Part, PartMetadata | None]
             return part, None
         return part, load_metadata(run, source, part, distrusted)
 
+    split_info = partial(split_info_of, run, source)
+    seed, files_at_once = run.blend.seed, run.blend.sources[source].files_at_once
+    if picks_files(run, source):
+        parts = parts_in_picked_order(files, split_info, seed, files_at_once)
+        return read_further_ahead(with_metadata, parts)
+    if is_capped(run, source):
+        split_infos = list(read_ahead(split_info, files, threads=16))
+        parts = cuts.parts_in_sampled_order(files, split_infos, seed, files_at_once)
+    else:
+        parts = cuts.parts_in_input_order(files)
     return read_ahead(with_metadata, parts, threads=16)

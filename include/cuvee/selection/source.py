@@ -11,13 +11,19 @@ from cuvee.parts import ledger
 from cuvee.parts.build import add_excerpts
 from cuvee.parts.examples import EXAMPLES_PER_REASON, Example
 from cuvee.parts.layers import LayerInfo
-from cuvee.parts.metadata import parts_of
+from cuvee.parts.metadata import is_capped, parts_of, split_info_of
 from cuvee.parts.reader import PartReader, readers_of
 from cuvee.selection.dedup import Deduplicator
 from cuvee.selection.matches import NO_DUPLICATES, without_duplicates
-from cuvee.selection.shard_plans import PartSlice, ShardPlan, ShardPlanner, lengths_of
+from cuvee.selection.shard_plans import (
+    ContentShardPlanner,
+    PartSlice,
+    ShardPlan,
+    ShardPlanner,
+    lengths_of,
+)
 from cuvee.selection.source_stats import SourceStats, duplicate_examples, keep_examples
-from cuvee.sources.cuts import Part, split_info
+from cuvee.sources.cuts import Part
 from cuvee.spec.manifest import SPLITS
 from cuvee.store.runs import Run
 
@@ -69,7 +75,7 @@ def select_source(
     duplicates: Deduplicator | None = None,
 ) -> tuple[SourceStats, list[ShardPlan]]:
     """Take a source's rows until it has `budget` training tokens, or `max_rows` have been read."""
-    planner = ShardPlanner(run, source, shard_size)
+    planner = _planner(run, source, shard_size)
     stats, lines = SourceStats(), 0
 
     def is_full() -> bool:
@@ -111,11 +117,18 @@ def select_source(
         if is_full():
             _warn_if_narrow(run, source, part, len(stats.files.blocks_read), used)
             break
-        if part.seed is not None and unreadable == stats.read > _HOPELESS_ROWS:
+        if is_capped(run, source) and unreadable == stats.read > _HOPELESS_ROWS:
             break
     if duplicates:
         duplicates.cut(stats.read)
     return stats, planner.finish()
+
+
+def _planner(run: Run, source: int, shard_size: int | None) -> ShardPlanner:
+    """A sample is cut at fixed sizes under any lock, so that a larger budget keeps its shards."""
+    if shard_size and run.resolved.lock.has_stable_layout and not is_capped(run, source):
+        return ContentShardPlanner(run, source, shard_size)
+    return ShardPlanner(run, source, shard_size)
 
 
 def _examples(
@@ -133,7 +146,7 @@ def _examples(
 
 def _warn_if_narrow(run: Run, source: int, last: Part, drawn_on: int, used: PartsUsed) -> None:
     spec, files = run.blend.sources[source], len(run.files(source))
-    if spec.files_at_once <= drawn_on < files and split_info(run.store, last.file).whole:
+    if spec.files_at_once <= drawn_on < files and split_info_of(run, source, last.file).whole:
         used.narrow_samples[source] = (
             f"the sample of source `{spec.name}` draws on {drawn_on:,} of its {files:,} files, "
             "because each must be fetched whole; if they differ in kind, raise `files_at_once`"

@@ -74,6 +74,8 @@ class SplitInfo:
     blocks: int
     whole: bool
     """Any block of it costs the whole file to fetch."""
+    has_few_groups: bool = False
+    """Its blocks are row groups, and are too few for a sample of this file alone."""
 
 
 def content_size(file: SourceFile) -> int:
@@ -102,17 +104,40 @@ def parts_in_input_order(files: list[SourceFile]) -> Iterator[Part]:
 
 def split_info(store: Store, file: SourceFile) -> SplitInfo:
     """How to sample a file. Only Parquet needs more than the listing: its footer, once."""
-    if is_compressed(file.name) or named_format(file.name) != "parquet":
-        may_be_array = file.name.lower().endswith(".json")
-        return split_info_by_size(file, whole=may_be_array or needs_conversion(file.name))
+    if not has_footer(file):
+        return split_info_by_size(file, whole=is_listed_as_whole(file))
     key = f"{raw_folder(file)}/row-groups-{ALGORITHM}.json"
     groups = cached_value(store, key, int)
     if groups is None:
-        groups = _usable_row_groups(store, file)
+        found = _read_footer(store, file)
+        groups = 0 if found.whole or found.has_few_groups else found.blocks
         cache_value(store, key, groups)
     if groups:
         return SplitInfo(groups, whole=False)
     return split_info_by_size(file, whole=True)
+
+
+def split_info_among_many(store: Store, file: SourceFile) -> SplitInfo:
+    """How to sample one of many files, whose row groups together are enough for a sample."""
+    if not has_footer(file):
+        return split_info(store, file)
+    key = f"{raw_folder(file)}/split-info-{ALGORITHM}.json"
+    info = cached_value(store, key, SplitInfo)
+    if info is None:
+        info = _read_footer(store, file)
+        cache_value(store, key, info)
+    return info
+
+
+def has_footer(file: SourceFile) -> bool:
+    """Whether its name says that it is Parquet which can be read by range."""
+    return named_format(file.name) == "parquet" and not is_compressed(file.name)
+
+
+def is_listed_as_whole(file: SourceFile) -> bool:
+    """Whether its name is enough to tell that any block of it costs the whole file to fetch."""
+    may_be_array = file.name.lower().endswith(".json")
+    return not has_footer(file) and (may_be_array or needs_conversion(file.name))
 
 
 def split_info_by_size(file: SourceFile, whole: bool) -> SplitInfo:
@@ -125,16 +150,18 @@ def _block_count(file: SourceFile, size: int) -> int:
     return max((content_size(file) + size - 1) // size, 1)
 
 
-def _usable_row_groups(store: Store, file: SourceFile) -> int:
-    """How many row groups a Parquet file has, or 0 if they will not do as a sample's blocks."""
+def _read_footer(store: Store, file: SourceFile) -> SplitInfo:
+    """A Parquet file's row groups as its blocks, unless they are too large to be read in place."""
     from cuvee.sources.readers import parquet
 
     blob = location_of(file).open(store, file)
-    if not blob.read(0, HEAD_SIZE).startswith(b"PAR1"):
-        return 0
-    with parquet.translate_errors(file.uri):
-        opened = parquet.open_parquet(blob)
-        return opened.num_row_groups if parquet.can_split_in_place(opened, sampled=True) else 0
+    if blob.read(0, HEAD_SIZE).startswith(b"PAR1"):
+        with parquet.translate_errors(file.uri):
+            opened = parquet.open_parquet(blob)
+            if opened.num_row_groups and parquet.can_split_in_place(opened, sampled=False):
+                has_enough = parquet.can_split_in_place(opened, sampled=True)
+                return SplitInfo(opened.num_row_groups, whole=False, has_few_groups=not has_enough)
+    return split_info_by_size(file, whole=True)
 
 
 def parts_in_sampled_order(
@@ -145,48 +172,58 @@ def parts_in_sampled_order(
     Each part is given a position from 0 to 1, by the fraction of its file that is read before it.
     The files' parts are then merged by position.
     """
-    draws = [_salt(file, seed) / 2**64 for file in files]
-    spans = _spans(files, split_infos, draws, files_at_once)
+    whole = [index for index, info in enumerate(split_infos) if info.whole]
+    turns = turns_of(files, whole, seed, files_at_once)
 
     def positioned_parts(index: int) -> Iterator[tuple[float, int, Part]]:
-        """A file's parts, which double in size so that a small sample stays small."""
-        file = files[index]
-        blocks = split_infos[index].blocks
-        start, width = spans[index]
-        # The salt's other half, so that rank in a cohort says nothing about the offset.
-        offset = draws[index] * 2**26 % 1
-        most_blocks = max(PART_SIZE * blocks // max(content_size(file), 1), 1)
-        first, count = 0, 1
-        while first < blocks:
-            count = min(count, most_blocks, blocks - first)
-            position = start + width * (first + offset * count) / blocks
-            yield position, index, Part(file, blocks, first, count, seed)
-            first += count
-            count *= 2
+        start, width = turns.get(index, (0.0, 1.0))
+        for blocks_before, part in sampled_parts(files[index], split_infos[index], seed):
+            yield start + width * blocks_before / part.blocks, index, part
 
     return (part for _, _, part in heapq.merge(*map(positioned_parts, range(len(files)))))
 
 
-def _spans(
-    files: list[SourceFile], split_infos: list[SplitInfo], draws: list[float], files_at_once: int
-) -> list[tuple[float, float]]:
-    """For each file, the start and the width of the positions that its parts are spread over.
+def sampled_parts(file: SourceFile, info: SplitInfo, seed: int) -> Iterator[tuple[float, Part]]:
+    """A file's parts in a sample's order. They double in size so that a small sample stays small.
+
+    With each comes the number of the file's blocks that a sample must want before it takes the
+    part. That is a seeded point within the part, so that on average a file gives what is wanted.
+    """
+    # The salt's other half, so that rank in a cohort says nothing about the offset.
+    offset = _draw(file, seed) * 2**26 % 1
+    if info.has_few_groups:
+        # These parts have no seed. With one, they would stand for shares of a regrouped copy.
+        for before, group in enumerate(permutation(info.blocks, _salt(file, seed)).tolist()):
+            yield before + offset, Part(file, info.blocks, first=group, count=1)
+        return
+    most_blocks = max(PART_SIZE * info.blocks // max(content_size(file), 1), 1)
+    first, count = 0, 1
+    while first < info.blocks:
+        count = min(count, most_blocks, info.blocks - first)
+        yield first + offset * count, Part(file, info.blocks, first, count, seed)
+        first += count
+        count *= 2
+
+
+def turns_of(
+    files: list[SourceFile], whole: list[int], seed: int, files_at_once: int
+) -> dict[int, tuple[float, float]]:
+    """For each index in `whole`, the start and the width of the positions of that file's parts.
 
     Touching every compressed file would download the whole dataset. So the files that must be
     fetched whole take turns, in cohorts of `files_at_once`, in the order of their draws.
     """
-    spans = [(0.0, 1.0)] * len(files)
-    whole = [index for index, info in enumerate(split_infos) if info.whole]
-    whole.sort(key=lambda index: draws[index])
+    turns = {}
+    whole = sorted(whole, key=lambda index: _draw(files[index], seed))
     total = max(sum(files[index].size for index in whole), 1)
     before = 0
     for start in range(0, len(whole), files_at_once):
         cohort = whole[start : start + files_at_once]
         size = sum(files[index].size for index in cohort)
         for index in cohort:
-            spans[index] = (before / total, size / total)
+            turns[index] = (before / total, size / total)
         before += size
-    return spans
+    return turns
 
 
 @lru_cache(maxsize=16)
@@ -211,3 +248,7 @@ def permutation(blocks: int, salt: int) -> NDArray[np.intp]:
 
 def _salt(file: SourceFile, seed: int) -> int:
     return salt_of(seed, file.identity)
+
+
+def _draw(file: SourceFile, seed: int) -> float:
+    return _salt(file, seed) / 2**64

@@ -6,7 +6,9 @@ from msgspec import Struct
 
 from cuvee.spec.listing import ListedFile
 
-FORMAT = 1
+FORMAT = 2
+"""That of a new lock, and of a build with none. The formats differ only in the layout they give."""
+FIRST_FORMAT = 1
 
 
 class TokenizerPin(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -58,6 +60,11 @@ class Lock(Struct, frozen=True, omit_defaults=True):
     blend: str | None = None
     """The blend's name, which a release's `config.yaml` no longer has from its file."""
     curation: list[StepPin] = []
+
+    @property
+    def has_stable_layout(self) -> bool:
+        """Whether shards are cut by content, and a sample of many files picks some of them."""
+        return self.format > FIRST_FORMAT
 
     def step_pin(self, step: str, location: dict[str, Any]) -> StepPin | None:
         """Find the pin of the step of this kind that reads this location."""

@@ -42,7 +42,8 @@ def pin_blend(
 ) -> Pinned:
     """Resolve a blend's tokenizer, sources and steps, and check them against the lock.
 
-    Sources named in `unpinned`, and whatever the lock does not cover, take the newest data.
+    Sources named in `unpinned`, and whatever the lock does not cover, take the newest data. The
+    lock's format stays, because it decides the bytes too.
     """
     tokenizer = _tokenizer(store, file, lock)
     # One answer a dataset, so that its sources cannot straddle a commit.
@@ -73,7 +74,11 @@ def pin_blend(
         for source, curation in zip(blend.sources, steps, strict=True)
     ]
     new_lock = Lock(
-        format=FORMAT, tokenizer=tokenizer, sources=pins, blend=blend.name, curation=step_pins
+        format=lock.format if lock else FORMAT,
+        tokenizer=tokenizer,
+        sources=pins,
+        blend=blend.name,
+        curation=step_pins,
     )
     return Pinned(lock=new_lock, files=files, recipes=recipes, warnings=warnings, licenses=licenses)
 

@@ -12,7 +12,7 @@ from cuvee.parts.encoding import digests_of
 from cuvee.parts.folders import cache_folders
 from cuvee.releases.output_dir import require_replaceable
 from cuvee.releases.pointer import read_latest
-from cuvee.spec.lock import Lock
+from cuvee.spec.lock import FIRST_FORMAT, Lock
 from cuvee.spec.manifest import TokenizerEntry
 from cuvee.spec.requests import Request, TaskRef
 from cuvee.stages.blend_checks import blend_warnings, check_expectations, require_visible
@@ -65,6 +65,9 @@ def _resolve(
 ) -> Resolved:
     blend = file.blend
     lock, warnings = _lock_to_obey(file, request)
+    if lock is None and not request.publishes:
+        # A drop-in has no lock to hold its layout still, so it always has the first.
+        lock = Lock(FIRST_FORMAT, tokenizer=None, sources=[])
     latest_version = read_latest(store, blend.name)[1]
     # All of them, because a snapshot, a model or a list of media has no name until it is made.
     is_curated = any(blend.steps_of(source) or source.sample_type for source in blend.sources)
