@@ -10,7 +10,7 @@ from cuvee.core.jobs import Job
 from cuvee.core.work import Cost, measuring
 from cuvee.parts.trust import again_if_caught
 from cuvee.runners.costs import Attempt, with_costs
-from cuvee.runners.pool import Progress, ProgressListener, available_cpus, run_jobs
+from cuvee.runners.pool import ProgressListener, available_cpus, run_jobs
 from cuvee.spec.requests import Request, Result, TaskRef
 from cuvee.stages.resolve import temporary_run
 from cuvee.store.leases import Heartbeat
@@ -99,19 +99,16 @@ class Mapper:
         function = stage.load()
         with self._attempt(stage) as cost:
             jobs = [job for batch in batches for job in function(batch)]
-            run_jobs(stage.name, jobs, self._workers, self._report, cost)
+            run_jobs(stage.name, jobs, self._workers, self._watch, cost)
 
     def run(self, name: str, jobs: list[Job]) -> None:
         """Run jobs that the caller made itself, and report their progress under `name`."""
-        run_jobs(name, jobs, self._workers, self._report)
+        with self._heartbeat:
+            run_jobs(name, jobs, self._workers, self._watch)
 
     @contextmanager
     def _attempt(self, stage: Stage) -> Iterator[Cost]:
         attempt = Attempt(stage.key)
         self.attempts.append(attempt)
-        with measuring(attempt.cost):
+        with measuring(attempt.cost), self._heartbeat:
             yield attempt.cost
-
-    def _report(self, progress: Progress) -> None:
-        self._heartbeat()
-        self._watch(progress)

@@ -20,6 +20,7 @@ from cuvee.core.jobs import Job
 from cuvee.core.units import format_count, format_size
 from cuvee.core.work import Cost, measuring
 from cuvee.runners.subprocesses import STARTING
+from cuvee.store.leases import heartbeats_paused
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +138,9 @@ def _run_on_workers(
     )
     uncounted: set[Future[Cost]] = set()
     try:
-        uncounted = {pool.submit(_run_in_worker, index) for index in range(len(state.jobs))}
+        # The pool forks all of its workers when it is given its first job.
+        with heartbeats_paused():
+            uncounted = {pool.submit(_run_in_worker, index) for index in range(len(state.jobs))}
         while uncounted:
             for future in wait(uncounted, _POLL_SECONDS, FIRST_EXCEPTION).done:
                 cost.add_job(future.result())

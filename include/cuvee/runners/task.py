@@ -26,6 +26,7 @@ from cuvee.runners.costs import Attempt, load_attempts, save_attempt, with_costs
 from cuvee.runners.pool import Progress, available_cpus, exit_with_parent, run_jobs
 from cuvee.runners.subprocesses import Failure, Outcome, StageRequest
 from cuvee.spec.requests import Request, TaskRef
+from cuvee.store.leases import Heartbeat
 from cuvee.store.runs import open_run
 
 log = logging.getLogger("cuvee.task")
@@ -52,7 +53,7 @@ def perform(request: StageRequest) -> Any:
     attempt = Attempt(stage.key, source=task_ref.source, batch=task_ref.batch)
     result = None
     try:
-        with measuring(attempt.cost):
+        with measuring(attempt.cost), _heartbeat(task_ref):
             if stage.mapped:
                 _run_batch(stage, function, task_ref, workers, attempt)
             else:
@@ -64,6 +65,13 @@ def perform(request: StageRequest) -> Any:
         run = open_run(task_ref)
         return with_costs(result, run, load_attempts(run))
     return result
+
+
+def _heartbeat(task_ref: TaskRef) -> Heartbeat:
+    """A task may have waited in a queue for most of its run's lease, so it renews that at once."""
+    heartbeat = Heartbeat(open_run(task_ref).store, task_ref.run)
+    heartbeat.renew()
+    return heartbeat
 
 
 def _resolve(function: Callable[[Request], TaskRef], request: Request) -> TaskRef:

@@ -6,10 +6,12 @@ sees the other. Both kinds of marker expire, so that a dead process holds nothin
 """
 
 import logging
+import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 from cuvee.core.errors import CuveeError
 from cuvee.store import Store, keys
@@ -42,15 +44,70 @@ def lease(store: Store, run: str, units: Iterable[str]) -> None:
 
 
 class Heartbeat:
-    """Keeps a run alive through a long stage. Call it as often as you like."""
+    """Keeps a run alive from a thread, for the length of a `with` block, whatever the block does.
+
+    The thread dies with its process and is not copied by a fork, so a killed build stops renewing
+    even if its workers linger. One heartbeat may serve several blocks in turn.
+    """
 
     def __init__(self, store: Store, run: str) -> None:
-        self._store, self._run, self._last = store, run, time.monotonic()
+        self._store = store
+        self._run = run
+        self._due = time.monotonic() + _RENEW_SECONDS
+        self._stopping = threading.Event()
+        self._thread: threading.Thread | None = None
 
-    def __call__(self) -> None:
-        if time.monotonic() - self._last > _RENEW_SECONDS:
-            self._last = time.monotonic()
+    def __enter__(self) -> None:
+        self._token = _beating.set((*_beating.get(), self))
+        self.start()
+
+    def __exit__(self, *failure: object) -> None:
+        _beating.reset(self._token)
+        self.stop()
+
+    def renew(self) -> None:
+        """Give a sign of life now. A failure is only logged: many more are due before it counts."""
+        self._due = time.monotonic() + _RENEW_SECONDS
+        try:
             self._store.put(keys.run_state(self._run, "alive"), b"{}")
+        except CuveeError as error:
+            log.warning("could not renew this run's lease: %s", error.message)
+
+    def start(self) -> None:
+        """Start the thread, which renews whenever that is due."""
+        self._stopping.clear()
+        self._thread = threading.Thread(target=self._beat, name="cuvee-heartbeat", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """End the thread, and wait for any write that it has begun."""
+        self._stopping.set()
+        if self._thread is not None:
+            self._thread.join()
+            self._thread = None
+
+    def _beat(self) -> None:
+        while not self._stopping.wait(self._due - time.monotonic()):
+            self.renew()
+
+
+_beating: ContextVar[tuple[Heartbeat, ...]] = ContextVar("heartbeats", default=())
+
+
+@contextmanager
+def heartbeats_paused() -> Iterator[None]:
+    """End the threads of the caller's heartbeats for a block that forks.
+
+    A child would inherit, for ever locked, any lock that such a thread held while it wrote.
+    """
+    heartbeats = _beating.get()
+    for heartbeat in heartbeats:
+        heartbeat.stop()
+    try:
+        yield
+    finally:
+        for heartbeat in heartbeats:
+            heartbeat.start()
 
 
 def finish(store: Store, run: str) -> None:

@@ -35,7 +35,8 @@ _CUT_SHORT = (
     exceptions.ResponseStreamingError,
 )
 _AS_THE_STORE = S3Settings()
-_creating = threading.Lock()
+# By process, because a forked child would inherit a lock that another thread was holding.
+_creating: dict[int, threading.Lock] = {}
 # In place of the variables of these names, for a server whose environment is not ours to change.
 _given: dict[str, str] = {}
 
@@ -49,7 +50,7 @@ def use_settings(settings: dict[str, str]) -> None:
 def client(own: S3Settings | None = None) -> "S3Client":
     """The store's client, or that of a source with settings of its own."""
     environment = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
-    with _creating:
+    with _creating.setdefault(os.getpid(), threading.Lock()):
         settings = own or _AS_THE_STORE
         variables = tuple(_variables(settings).items())
         return _client(os.getpid(), environment, variables, bool(settings.anonymous))

@@ -1,0 +1,149 @@
+"""A run stays alive for as long as any of its stages works, and no longer."""
+
+import multiprocessing
+import os
+import threading
+import time
+
+import msgspec
+import pytest
+
+from cuvee.core.errors import StoreError
+from cuvee.core.graph import STAGES
+from cuvee.core.jobs import Job
+from cuvee.releases.gc import collect
+from cuvee.runners import task
+from cuvee.runners.pool import run_jobs
+from cuvee.runners.subprocesses import StageRequest
+from cuvee.spec.requests import Request
+from cuvee.store import leases, open_store
+from tests.support.data import text_rows
+
+LATER_STAGES = STAGES[1:]
+
+
+@pytest.fixture(autouse=True)
+def _quick_heartbeat(monkeypatch):
+    monkeypatch.setattr(leases, "_RENEW_SECONDS", 0.01)
+
+
+def expire(project):
+    """Makes it look as if the runs had written nothing for longer than a lease lasts."""
+    for path in project.store.glob("runs/**/[!.]*.json"):
+        os.utime(path, (time.time() - 2 * leases.RUN_SECONDS,) * 2)
+
+
+def is_revived(store):
+    """Waits for a sign of life. The limit is reached only if none comes."""
+    for _ in range(3000):
+        if leases.living_runs(store, time.time()):
+            return True
+        time.sleep(0.005)
+    return False
+
+
+def last_for_days(project, monkeypatch, stages):
+    """Each of these stages outlasts its lease in silence, and then meets a collection."""
+    store, survived = open_store(str(project.store)), []
+
+    def slow(key, function):
+        def call(*arguments):
+            expire(project)
+            assert is_revived(store), key
+            assert "parts" not in collect(store, delete=True).files
+            survived.append(key)
+            return function(*arguments)
+
+        return call
+
+    for stage in stages:
+        monkeypatch.setattr(stage.function.replace(":", "."), slow(stage.key, stage.load()))
+    return survived
+
+
+def test_every_local_stage_keeps_its_run_alive(project, monkeypatch):
+    survived = last_for_days(project, monkeypatch, LATER_STAGES)
+    assert project.build_file(text_rows(20)).result.parts.built == 1
+    assert survived == [stage.key for stage in LATER_STAGES]
+    assert not list(project.store.glob("runs/*/*"))
+
+
+def test_so_does_every_task(project, monkeypatch):
+    project.write("data.jsonl", text_rows(20))
+    project.blend("data.jsonl")
+    monkeypatch.setattr("os.environ", dict(os.environ))
+    survived = last_for_days(project, monkeypatch, LATER_STAGES)
+
+    def perform(stage, task_ref):
+        return task.perform(StageRequest(stage, msgspec.to_builtins(task_ref), cpus=1))
+
+    request = Request(blend=str(project.path), store=str(project.store))
+    returned = {"resolve": perform("resolve", request)}
+    for stage in LATER_STAGES:
+        if stage.mapped:
+            for batch in returned[stage.input_from]:
+                perform(stage.key, batch)
+        else:
+            returned[stage.key] = perform(stage.key, returned[stage.input_from])
+    assert survived == [stage.key for stage in LATER_STAGES]
+
+
+def test_a_pool_forks_without_the_heartbeat_which_then_goes_on(project, monkeypatch):
+    store, fork, at_forks = open_store(str(project.store)), os.fork, []
+    before = set(threading.enumerate())
+
+    def watched_fork():
+        at_forks.append(set(threading.enumerate()) - before)
+        return fork()
+
+    def work(advance):
+        expire(project)
+        assert is_revived(store)
+
+    monkeypatch.setattr(os, "fork", watched_fork)
+    with leases.Heartbeat(store, "run"):
+        run_jobs("process", [Job(work, 1)] * 2, 2, lambda _: None)
+    assert at_forks == [set(), set()]
+    assert set(threading.enumerate()) <= before
+
+
+def test_workers_do_not_renew_for_a_parent_that_has_died(project):
+    store, context = open_store(str(project.store)), multiprocessing.get_context("fork")
+    reports = context.Queue()
+
+    def work(advance):
+        reports.put([thread.name for thread in threading.enumerate()])
+        time.sleep(60)
+
+    def build():
+        with leases.Heartbeat(store, "run"):
+            run_jobs("process", [Job(work, 1)] * 2, 2, lambda _: None)
+
+    parent = context.Process(target=build)
+    parent.start()
+    try:
+        for _ in range(2):
+            assert "cuvee-heartbeat" not in reports.get(timeout=60)
+        assert is_revived(store)
+    finally:
+        parent.kill()
+        parent.join()
+    for path in project.store.glob("runs/*/.*.tmp"):
+        path.unlink()
+    expire(project)
+    assert leases.living_runs(store, time.time()) == {}
+
+
+def test_a_renewal_that_fails_is_tried_again(project, monkeypatch, caplog):
+    store = open_store(str(project.store))
+    put, failures = store.put, [StoreError("the store is away", "wait")]
+
+    def unreliable(key, data):
+        if failures:
+            raise failures.pop()
+        put(key, data)
+
+    monkeypatch.setattr(store, "put", unreliable)
+    with leases.Heartbeat(store, "run"):
+        assert is_revived(store)
+    assert "could not renew this run's lease: the store is away" in caplog.text
