@@ -4,6 +4,7 @@ These figures are reported in a build's result. They never enter a manifest or a
 """
 
 import resource
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,14 +27,18 @@ class Work(Struct):
         self.scored_rows += other.scored_rows
 
 
-_current: ContextVar[Work | None] = ContextVar("work", default=None)
+# What is being counted, and a lock for the helper threads that inherit it.
+_current: "ContextVar[tuple[Work, threading.Lock] | None]" = ContextVar("work", default=None)
 
 
 @contextmanager
 def counting_work() -> Iterator[Work]:
-    """Collect what this thread computes within the block, apart from any block within it."""
+    """Collect what this thread computes within the block, apart from any block within it.
+
+    What it hands to the threads of `cuvee.core.threads` is included.
+    """
     work = Work()
-    token = _current.set(work)
+    token = _current.set((work, threading.Lock()))
     try:
         yield work
     finally:
@@ -42,9 +47,10 @@ def counting_work() -> Iterator[Work]:
 
 def count_work(work: Work) -> None:
     """Report rows as computed, to whoever is counting."""
-    total = _current.get()
-    if total is not None:
-        total.add(work)
+    if current := _current.get():
+        total, lock = current
+        with lock:
+            total.add(work)
 
 
 class Cost(Struct):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from cuvee.core.errors import StoreError, suggest
 from cuvee.core.hashing import digest
-from cuvee.core.threads import read_ahead
+from cuvee.core.threads import MANY_THREADS, read_ahead
 from cuvee.core.versioning import require_format
 from cuvee.outputs.megatron.data_args import data_blend
 from cuvee.spec.findings import QualityReport, Rejected
@@ -137,13 +137,20 @@ def find_release(store: Store, blend: str, release: str) -> Release | None:
     """The release with this id, or None if the store has no manifest for it."""
     key = keys.manifest(blend, release)
     try:
-        require_format(store.load(key, _FormatOnly).format, FORMAT, store.uri(key))
-        return Release(store, store.load(key, Manifest))
+        data = store.read(key)
     except MissingKeyError:
         return None
+    require_format(store.decode(key, data, _FormatOnly).format, FORMAT, store.uri(key))
+    return Release(store, store.decode(key, data, Manifest))
 
 
 def all_releases(store: Store, blend: str) -> list[Release]:
     """Every release of a blend, newest first."""
-    found = read_ahead(partial(find_release, store, blend), store.children(keys.releases(blend)))
-    return sorted(filter(None, found), key=lambda release: release.facts().built_at, reverse=True)
+    ids = store.children(keys.releases(blend))
+    found = read_ahead(partial(find_release, store, blend), ids, MANY_THREADS)
+    releases = [release for release in found if release]
+    facts = read_ahead(Release.facts, releases, MANY_THREADS)
+    dated = sorted(
+        zip(facts, releases, strict=True), key=lambda pair: pair[0].built_at, reverse=True
+    )
+    return [release for _, release in dated]

@@ -14,7 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from cuvee.core.errors import QualityError, StoreError
-from cuvee.core.threads import read_ahead
+from cuvee.core.threads import MANY_THREADS, read_ahead
 from cuvee.outputs.published import Release
 from cuvee.parts.trust import CAUGHT, distrusted_versions
 from cuvee.spec.manifest import Manifest
@@ -167,9 +167,9 @@ class _PublishedHashes:
     def refresh(self) -> None:
         """Read the manifests that are new."""
         store = self._store
-        listed = read_ahead(self._manifest_keys, store.children(keys.BLENDS))
+        listed = read_ahead(self._manifest_keys, store.children(keys.BLENDS), MANY_THREADS)
         new = [key for of_blend in listed for key in of_blend if key not in self._manifests_read]
-        manifests = read_ahead(self._load, new)
+        manifests = read_ahead(self._load, new, MANY_THREADS)
         for manifest_key, manifest in zip(new, manifests, strict=True):
             if manifest is None:
                 continue

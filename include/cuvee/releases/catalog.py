@@ -3,6 +3,7 @@
 import re
 
 from cuvee.core.errors import StoreError, require_utf8, suggest
+from cuvee.core.threads import MANY_THREADS, read_ahead
 from cuvee.outputs.published import Release, find_release
 from cuvee.releases.pointer import read_latest
 from cuvee.spec.fields import NAME
@@ -53,4 +54,6 @@ def require_blend(store: Store, blend: str) -> None:
 def release_ids(store: Store, blend: str) -> list[str]:
     """The ids of a blend's releases. A folder that has no manifest yet is not one."""
     folders = store.children(keys.releases(blend))
-    return [release for release in folders if store.stat(keys.manifest(blend, release))]
+    manifests = [keys.manifest(blend, release) for release in folders]
+    found = read_ahead(store.stat, manifests, MANY_THREADS)
+    return [release for release, stat in zip(folders, found, strict=True) if stat]

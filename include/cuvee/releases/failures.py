@@ -1,7 +1,10 @@
 """What is kept of a build that failed its checks."""
 
+from functools import partial
+
 from msgspec.structs import asdict
 
+from cuvee.core.threads import MANY_THREADS, read_ahead
 from cuvee.outputs.published import RunInfo
 from cuvee.releases.catalog import RELEASE_ID
 from cuvee.releases.report import Report, page_of
@@ -53,8 +56,9 @@ def clear_standing_failure(store: Store, blend: str) -> None:
 
 def failures(store: Store, blend: str) -> dict[str, RunInfo]:
     """List a blend's failed builds by the id that each would have had, newest first."""
-    ids = filter(RELEASE_ID.fullmatch, store.children(f"{keys.REPORTS}/{blend}"))
-    dated = [(one, facts) for one in ids if (facts := _run_info(store, blend, one))]
+    ids = list(filter(RELEASE_ID.fullmatch, store.children(f"{keys.REPORTS}/{blend}")))
+    loaded = read_ahead(partial(_run_info, store, blend), ids, MANY_THREADS)
+    dated = [(one, facts) for one, facts in zip(ids, loaded, strict=True) if facts]
     return dict(sorted(dated, key=lambda pair: pair[1].built_at, reverse=True))
 
 

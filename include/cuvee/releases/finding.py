@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 from msgspec import Struct
@@ -10,13 +11,19 @@ from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
 from cuvee.core import arrow
+from cuvee.core.threads import read_ahead, side_by_side
 from cuvee.outputs.published import Release
 from cuvee.parts import ledger as ledgers
 from cuvee.releases.documents import DocumentReader
-from cuvee.releases.tracing import LedgerGroup, Trace, groups
+from cuvee.releases.tracing import LedgerGroup, Trace, documents_before, groups
 from cuvee.sources.conversations.messages import read_conversation
-from cuvee.spec.manifest import SourceEntry
+from cuvee.spec.manifest import Ledger, SourceEntry
 from cuvee.spec.reasons import RowError
+
+_LISTINGS_AT_ONCE = 16
+_ROWS_PER_SLOT = 2**14
+# However long a ledger is, only one of its row groups is in memory.
+_MOST_SLOTS = 4
 
 
 class Found(Struct, frozen=True):
@@ -31,10 +38,27 @@ class Found(Struct, frozen=True):
     """Releases that may hold it where the search cannot see."""
 
 
+@dataclass(frozen=True)
+class _Use:
+    """A ledger, as one source of one release has it. Releases share most of their ledgers."""
+
+    release: Release
+    source: SourceEntry
+    ledger: Ledger
+
+
 def find_text(releases: list[Release], text: str) -> Found:
     """Find a text: by the hash of a row's content, or else by the ids that it encodes to."""
     hashes = [np.frombuffer(digest, ">u8") for digest in _content_hashes(text)]
-    encodings: dict[str, list[list[int]]] = {}
+    uses, media_sources, blind = [], set(), []
+    for release in releases:
+        for source in release.manifest.sources:
+            if source.recipe.has_media:
+                media_sources.add(source.name)
+                blind.append(release.reference)
+            else:
+                uses += [_Use(release, source, ledger) for ledger in source.ledgers]
+    encodings = _encodings(uses, text)
 
     def matching(group: LedgerGroup) -> list[int]:
         words = ledgers.hash_words(group.rows)
@@ -43,9 +67,6 @@ def find_text(releases: list[Release], text: str) -> Found:
             rows.update(np.flatnonzero((words == one).all(axis=1)).tolist())
         if group.source.shards:
             reader, tokenizer = DocumentReader(group.release), group.release.tokenizer.sha256
-            if tokenizer not in encodings:
-                encode = reader.reference.encode
-                encodings[tokenizer] = [encode(text, framed) for framed in (True, False)]
             for ids in encodings[tokenizer]:
                 for row in _rows_like(group, ids) - rows:
                     place = group.place(row)
@@ -53,17 +74,21 @@ def find_text(releases: list[Release], text: str) -> Found:
                         rows.add(row)
         return sorted(rows)
 
-    media_sources, blind = set(), []
-    for release in releases:
-        for source in release.manifest.sources:
-            if source.recipe.has_media:
-                media_sources.add(source.name)
-                blind.append(release.reference)
     warnings = [
         f"the captions of source `{name}` cannot be searched" for name in sorted(media_sources)
     ]
-    found = _search(releases, lambda _, source: not source.recipe.has_media, matching, warnings)
-    return _with_unsure(found, blind)
+    return _found(releases, _search(uses, matching), warnings, blind)
+
+
+def _encodings(uses: list[_Use], text: str) -> dict[str, list[list[int]]]:
+    """The text's ids, with and without special tokens, by the hash of each tokenizer in use."""
+    encodings = {}
+    for use in uses:
+        if use.source.shards and use.release.tokenizer.sha256 not in encodings:
+            encode = DocumentReader(use.release).reference.encode
+            ids = [encode(text, framed) for framed in (True, False)]
+            encodings[use.release.tokenizer.sha256] = ids
+    return encodings
 
 
 def _rows_like(group: LedgerGroup, ids: list[int]) -> set[int]:
@@ -79,72 +104,109 @@ def _rows_like(group: LedgerGroup, ids: list[int]) -> set[int]:
 
 def find_row(releases: list[Release], file: str, column: str, value: int) -> Found:
     """Find a row by its file and a `column` of the ledger, which is `line` or `offset`."""
-    warnings: list[str] = []
-    blind: list[str] = []
-    seen_file = False
+    without_lines: set[str] = set()
 
     def is_file(name: str) -> bool:
         # Ledgers hold names relative to the source; the user may give more or less of the path.
         return f"/{name}".endswith(f"/{file}") or f"/{file}".endswith(f"/{name}")
-
-    def has_file(release: Release, source: SourceEntry) -> bool:
-        nonlocal seen_file
-        found = any(is_file(listed.name) for listed in release.listing(source))
-        seen_file |= found
-        return found
 
     def matching(group: LedgerGroup) -> list[int]:
         codes, names = arrow.label_codes(group.rows, "file")
         in_file = np.isin(codes, [code for code, name in enumerate(names) if is_file(name)])
         values = arrow.numbers(group.rows, column)
         if column == "line" and (values[in_file] == 0).any():
-            blind.append(group.release.reference)
-            warnings.append(
-                f"{group.release.reference} does not know the lines of {file} in source "
-                f"`{group.source.name}`"
-            )
+            without_lines.add(group.ledger.path)
         rows: list[int] = np.flatnonzero(in_file & (values == value)).tolist()
         return rows
 
-    found = _search(releases, has_file, matching, warnings)
-    if not seen_file:
-        found.warnings.append(f"no release has a file named {file}")
-    return _with_unsure(found, blind)
+    sources = _sources_with(releases, is_file)
+    uses = [
+        _Use(release, source, ledger) for release, source in sources for ledger in source.ledgers
+    ]
+    matches = _search(uses, matching)
+    warnings, blind = [], []
+    for use in uses:
+        if use.ledger.path in without_lines:
+            blind.append(use.release.reference)
+            warnings.append(
+                f"{use.release.reference} does not know the lines of {file} in source "
+                f"`{use.source.name}`"
+            )
+    if not sources:
+        warnings.append(f"no release has a file named {file}")
+    return _found(releases, matches, warnings, blind)
 
 
-def _with_unsure(found: Found, blind: list[str]) -> Found:
-    """Name the releases that were not wholly searched, unless they are known to hold it."""
-    return replace(found, unsure=[one for one in dict.fromkeys(blind) if one not in found.releases])
+def _sources_with(
+    releases: list[Release], is_file: Callable[[str], bool]
+) -> list[tuple[Release, SourceEntry]]:
+    """The sources that have a file of such a name. A listing that several share is read once."""
+    sources = [(release, source) for release in releases for source in release.manifest.sources]
+    by_listing = {source.listing: (release, source) for release, source in sources}
+
+    def has_file(pair: tuple[Release, SourceEntry]) -> bool:
+        release, source = pair
+        return any(is_file(listed.name) for listed in release.listing(source))
+
+    answers = read_ahead(has_file, by_listing.values(), _LISTINGS_AT_ONCE)
+    is_wanted = dict(zip(by_listing, answers, strict=True))
+    return [(release, source) for release, source in sources if is_wanted[source.listing]]
 
 
-def _search(
-    releases: list[Release],
-    worth_reading: Callable[[Release, SourceEntry], bool],
-    matching: Callable[[LedgerGroup], Iterable[int]],
-    warnings: list[str],
+def _search(uses: list[_Use], matching: Callable[[LedgerGroup], Iterable[int]]) -> list[Trace]:
+    """Trace the rows that `matching` picks, in the order of `uses`.
+
+    Each ledger is read once, and several at a time, so `matching` is called from other threads.
+    """
+    first_uses: dict[str, _Use] = {}
+    for use in uses:
+        first_uses.setdefault(use.ledger.path, use)
+
+    def search(use: _Use) -> list[Trace]:
+        traces = []
+        for group in groups(use.release, use.source, use.ledger):
+            traces += [group.trace(row) for row in matching(group)]
+        return traces
+
+    def slots_of(use: _Use) -> int:
+        return min(1 + use.ledger.rows // _ROWS_PER_SLOT, _MOST_SLOTS)
+
+    found = side_by_side(search, list(first_uses.values()), slots_of)
+    by_ledger = dict(zip(first_uses, found, strict=True))
+    matches = []
+    for use in uses:
+        path = use.ledger.path
+        matches += [_moved(trace, first_uses[path], use) for trace in by_ledger[path]]
+    return matches
+
+
+def _moved(trace: Trace, found_in: _Use, use: _Use) -> Trace:
+    """The same row of a ledger, as another source or release that shares the ledger has it."""
+    document = trace.document
+    if trace.split and document is not None:
+        document -= documents_before(found_in.source, found_in.ledger, trace.split)
+        document += documents_before(use.source, use.ledger, trace.split)
+    return replace(
+        trace,
+        release=use.release.reference,
+        source=use.source.name,
+        document=document,
+        revision=use.source.revision,
+        location=use.source.location,
+    )
+
+
+def _found(
+    releases: list[Release], matches: list[Trace], warnings: list[str], blind: list[str]
 ) -> Found:
-    """Trace the rows that `matching` picks, in every ledger of the sources worth reading."""
-    matches: list[Trace] = []
-    # Releases share most of their ledgers, and nearly all of those hold no match.
-    barren: set[str] = set()
-    for release in releases:
-        for source in release.manifest.sources:
-            if not worth_reading(release, source):
-                continue
-            for ledger in source.ledgers:
-                if ledger.path in barren:
-                    continue
-                before = (len(matches), len(warnings))
-                for group in groups(release, source, ledger):
-                    matches += [group.trace(row) for row in matching(group)]
-                if before == (len(matches), len(warnings)):
-                    barren.add(ledger.path)
+    """Sum up a search. `blind` names the releases that it could not wholly see."""
     holders = dict.fromkeys(match.release for match in matches if not match.dropped)
     return Found(
         releases=list(holders),
         matches=matches,
         searched=len(releases),
         warnings=list(dict.fromkeys(warnings)),
+        unsure=[release for release in dict.fromkeys(blind) if release not in holders],
     )
 
 

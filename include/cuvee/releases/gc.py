@@ -5,22 +5,27 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from msgspec import Struct
 
 from cuvee.core.errors import StoreError, TransientError
-from cuvee.core.threads import read_ahead
+from cuvee.core.hashing import digest
+from cuvee.core.threads import MANY_THREADS, read_ahead, side_by_side
 from cuvee.outputs.published import Release, all_releases
 from cuvee.parts.folders import cache_folders
 from cuvee.parts.layers import is_layer_file, layer_of
 from cuvee.parts.metadata import METADATA_SUFFIX, PartMetadata
-from cuvee.releases.pointer import read_latest
+from cuvee.releases.pointer import Latest, read_latest
+from cuvee.spec.manifest import SourceEntry
 from cuvee.store import Store, keys, leases
 from cuvee.store.base import Stat
 from cuvee.store.sealed import cached_value
 
 # Failure reports and remembered lookups belong to no release, and are small.
 _KEPT_FOR_SECONDS = 30 * 24 * 3600
+# Listings of very many files are large, so fewer are read at once.
+_LISTINGS_AT_ONCE = 16
 _SWEPT = (
     keys.BLENDS,
     keys.RUNS,
@@ -29,11 +34,14 @@ _SWEPT = (
     keys.OUTPUTS,
     keys.PARTS,
     keys.RAW,
+    keys.LOOKUPS,
     keys.LISTINGS,
     keys.TOKENIZERS,
     keys.REPORTS,
     keys.COLLECTIONS,
 )
+# The folders that grow with the data, and whose names are hashes.
+_HASHED = (keys.LEDGERS, keys.SHARDS, keys.OUTPUTS, keys.PARTS, keys.RAW, keys.LISTINGS)
 
 
 class Collection(Struct, frozen=True):
@@ -52,23 +60,26 @@ def collect(store: Store, keep: int | None = None, delete: bool = False) -> Coll
     With `keep`, each blend keeps that many of its newest releases, and its latest.
     """
     # Listing is slow, so it comes before the marker that makes builds wait.
-    stats = [stat for folder in _SWEPT for stat in store.walk(folder) if keys.is_ours(stat.key)]
+    stats = _our_files(store)
     layers_named = _layers_named(store, stats)
     with _marker(store) if delete else _no_marker() as (now, renew):
         # Leases before manifests: a build that ends in between has published by then.
         runs = leases.living_runs(store, now)
         leased = {unit for units in runs.values() for unit in units}
         needed = leased | {f"{keys.RUNS}/{run}" for run in runs}
-        dropped = []
-        for blend in store.children(keys.BLENDS):
-            latest, _ = read_latest(store, blend)
-            for age, release in enumerate(all_releases(store, blend)):
-                renew()
+        kept, dropped = [], []
+        blends = store.children(keys.BLENDS)
+        for latest, releases in side_by_side(partial(_history, store), blends):
+            renew()
+            for age, release in enumerate(releases):
                 is_latest = latest and latest.release == release.manifest.release
                 if keep is None or age < keep or is_latest or release.unit in needed:
-                    needed.update(_needs(release))
+                    kept.append(release)
                 else:
                     dropped.append(release)
+        for units in _needs(kept):
+            renew()
+            needed.update(units)
         used_layers = {key for unit in needed for key in layers_named.get(unit, ())}
         garbage = [
             stat
@@ -81,7 +92,7 @@ def collect(store: Store, keep: int | None = None, delete: bool = False) -> Coll
             metadata_files = [stat.key for stat in garbage if stat.key.endswith(".json")]
             rest = [stat.key for stat in garbage if not stat.key.endswith(".json")]
             for doomed in (manifests, metadata_files, rest):
-                for _ in read_ahead(store.delete, doomed, threads=16):
+                for _ in read_ahead(store.delete, doomed, MANY_THREADS):
                     renew()
     files, sizes = Counter[str](), Counter[str]()
     for stat in garbage:
@@ -91,19 +102,47 @@ def collect(store: Store, keep: int | None = None, delete: bool = False) -> Coll
     return Collection(delete, references, dict(files), dict(sizes), len(runs))
 
 
-def _needs(release: Release) -> Iterator[str]:
-    """Its own files, and the cache that makes its next refresh quick."""
-    yield release.unit
-    yield from map(keys.unit, release.shared_files())
-    for source in release.manifest.sources:
-        yield from cache_folders(release.listing(source), source.recipe)
+def _our_files(store: Store) -> list[Stat]:
+    """List all that Cuvee has written to the folders that are swept."""
+
+    def files_in(folder: str) -> list[Stat]:
+        walk = store.walk_hashed if folder in _HASHED else store.walk
+        return [stat for stat in walk(folder) if keys.is_ours(stat.key)]
+
+    listed = read_ahead(files_in, _SWEPT, len(_SWEPT))
+    # By key, because the lookups lie within `raw`, and may be listed with it too.
+    return list({stat.key: stat for stats in listed for stat in stats}.values())
+
+
+def _history(store: Store, blend: str) -> tuple[Latest | None, list[Release]]:
+    """A blend's pointer, and its releases from the newest."""
+    latest, _ = read_latest(store, blend)
+    return latest, all_releases(store, blend)
+
+
+def _needs(releases: list[Release]) -> Iterator[list[str]]:
+    """The releases' own files, and the cache that makes their next refresh quick, in batches."""
+    # Releases share most of their sources, whose listings need be read only once.
+    sources: dict[str, tuple[Release, SourceEntry]] = {}
+    for release in releases:
+        yield [release.unit, *map(keys.unit, release.shared_files())]
+        for source in release.manifest.sources:
+            sources.setdefault(digest(source.listing, source.recipe), (release, source))
+
+    def cache_of(pair: tuple[Release, SourceEntry]) -> list[str]:
+        release, source = pair
+        return cache_folders(release.listing(source), source.recipe)
+
+    yield from read_ahead(cache_of, sources.values(), _LISTINGS_AT_ONCE)
 
 
 def _layers_named(store: Store, stats: list[Stat]) -> dict[str, set[str]]:
     """For each folder of decisions, the layers that its parts rest on."""
     in_parts = (stat.key for stat in stats if stat.key.startswith(f"{keys.PARTS}/"))
     metadata_keys = [key for key in in_parts if key.endswith(METADATA_SUFFIX)]
-    loaded = read_ahead(lambda key: cached_value(store, key, PartMetadata), metadata_keys, 16)
+    loaded = read_ahead(
+        lambda key: cached_value(store, key, PartMetadata), metadata_keys, MANY_THREADS
+    )
     named = defaultdict[str, set[str]](set)
     for key, metadata in zip(metadata_keys, loaded, strict=True):
         if metadata:

@@ -1,8 +1,11 @@
 """`cuvee releases`: what a store has published."""
 
+from functools import partial
+
 from msgspec import Struct
 
 from cuvee.core.errors import StoreError
+from cuvee.core.threads import MANY_THREADS, read_ahead, side_by_side
 from cuvee.outputs.published import Release, all_releases
 from cuvee.releases.catalog import require_blend
 from cuvee.releases.pointer import read_latest
@@ -42,17 +45,21 @@ def releases_of(store: Store, blend: str | None) -> list[Release]:
     blends = store.children(keys.BLENDS) if blend is None else [blend]
     if not blends:
         raise StoreError(f"{store.root} has no releases", "name the store with `--store`")
-    return [release for name in blends for release in all_releases(store, name)]
+    by_blend = side_by_side(partial(all_releases, store), blends)
+    return [release for releases in by_blend for release in releases]
 
 
 def history(store: Store, blend: str | None = None) -> list[Entry]:
     """Describe the releases of one blend, or of all, newest first within each."""
     releases = releases_of(store, blend)
-    pointers = {name: read_latest(store, name)[0] for name in {r.manifest.blend for r in releases}}
+    blends = list(dict.fromkeys(release.manifest.blend for release in releases))
+    found = read_ahead(partial(read_latest, store), blends, MANY_THREADS)
+    pointers = dict(zip(blends, found, strict=True))
+    all_facts = read_ahead(Release.facts, releases, MANY_THREADS)
     entries = []
-    for release in releases:
-        manifest, facts = release.manifest, release.facts()
-        latest = pointers[manifest.blend]
+    for release, facts in zip(releases, all_facts, strict=True):
+        manifest = release.manifest
+        latest, _ = pointers[manifest.blend]
         entries.append(
             Entry(
                 blend=manifest.blend,

@@ -3,7 +3,7 @@
 import logging
 
 from cuvee.core.errors import StoreError, TransientError, abbreviate
-from cuvee.core.threads import read_ahead
+from cuvee.core.threads import MANY_THREADS, read_ahead
 from cuvee.outputs.published import Release, find_release
 from cuvee.releases.catalog import open_release
 from cuvee.releases.output_dir import copy_to_output_dir
@@ -21,7 +21,7 @@ def promote(release: Release, by: str) -> str | None:
     with holding(store, [release.unit]):
         # A collection may have removed it while the lease waited.
         files = open_release(store, release.reference).shared_files()
-        found = read_ahead(store.stat, files)
+        found = read_ahead(store.stat, files, MANY_THREADS)
         if missing := [key for key, stat in zip(files, found, strict=True) if not stat]:
             message = f"{release.reference} lacks {abbreviate(missing)}"
             raise StoreError(message, "build it again from its config.yaml and blend.lock")

@@ -136,8 +136,9 @@ def _file_hashes(manifest: Manifest) -> dict[str, str]:
 def _copy_small_files(release: Release, target: Store) -> None:
     """Copy the listings and the release's own files, and write anew those that hold paths."""
     source, manifest = release.store, release.manifest
-    for entry in manifest.sources:
-        target.save(keys.listing(entry.listing), release.listing(entry))
+    listings = read_ahead(release.listing, manifest.sources)
+    for entry, listing in zip(manifest.sources, listings, strict=True):
+        target.save(keys.listing(entry.listing), listing)
     for name in OWN_FILES:
         target.put(release.key(name), source.read(release.key(name)))
     # One left by an earlier release would send a trainer to other data.

@@ -82,9 +82,7 @@ class LedgerGroup:
         document = text = key = duplicate_of = None
         path = shard.prefix if shard else None
         if split:
-            ledgers_before = self.source.ledgers.index(self.ledger)
-            earlier = self.source.documents_by_ledger(split)[:ledgers_before]
-            document = sum(earlier) + self._number(row)
+            document = documents_before(self.source, self.ledger, split) + self._number(row)
         if values.get("match_file"):
             duplicate_of = {name: values[f"match_{name}"] for name in ("source", "file", "offset")}
         if reader and shard and number is not None:
@@ -112,6 +110,11 @@ class LedgerGroup:
             key=key,
             duplicate_of=duplicate_of,
         )
+
+
+def documents_before(source: SourceEntry, ledger: Ledger, split: str) -> int:
+    """Count a split's documents in the source's earlier ledgers."""
+    return sum(source.documents_by_ledger(split)[: source.ledgers.index(ledger)])
 
 
 def groups(release: Release, source: SourceEntry, ledger: Ledger) -> Iterator[LedgerGroup]:

@@ -9,7 +9,8 @@ from msgspec import Struct
 from cuvee.config.lock_file import parse_lock
 from cuvee.core.errors import CuveeError, StoreError
 from cuvee.core.jobs import ProgressCallback, no_progress
-from cuvee.core.threads import read_ahead
+from cuvee.core.threads import MANY_THREADS, read_ahead, side_by_side
+from cuvee.core.units import MIB
 from cuvee.outputs.checks import file_problems, manifest_problems
 from cuvee.outputs.lookup import outputs_of_release
 from cuvee.outputs.megatron.checks import check_written
@@ -19,9 +20,14 @@ from cuvee.outputs.megatron.scan import scan_pair
 from cuvee.outputs.published import Release
 from cuvee.releases.catalog import MOVED
 from cuvee.sources.locations.hub.listing import lacks_hash
-from cuvee.spec.manifest import SPLITS, Ledger, OutputFile, SourceEntry
+from cuvee.spec.manifest import SPLITS, Ledger, OutputFile, Shard, SourceEntry
 from cuvee.store import MissingKeyError, keys, open_store
 from cuvee.tokens.snapshot import has_snapshot
+
+_BYTES_PER_SLOT = 4 * MIB
+# About what a ledger's row takes in memory.
+_BYTES_PER_ROW = 100
+_SMALL_FILES_AT_ONCE = 16
 
 
 class Verdict(Struct, frozen=True):
@@ -39,13 +45,26 @@ class Verdict(Struct, frozen=True):
 def verify_release(
     release: Release, threads: int, advance: ProgressCallback = no_progress
 ) -> Verdict:
-    """Check every file of a release against its manifest, and the manifest against itself."""
+    """Check every file of a release against its manifest, and the manifest against itself.
+
+    Large files are read `threads` at a time. Small ones mostly wait, and so are read many at once.
+    """
     store, manifest = release.store, release.manifest
     outputs = outputs_of_release(manifest)
 
+    slots = max(MANY_THREADS, threads)
+
+    def slots_for(size: int) -> int:
+        return min(1 + size // _BYTES_PER_SLOT, slots // threads)
+
+    def ledger_slots(pair: tuple[SourceEntry, Ledger]) -> int:
+        source, ledger = pair
+        shard_bytes = sum(shard.bin_size for shard in _shards_of(source, ledger))
+        return slots_for(shard_bytes + ledger.rows * _BYTES_PER_ROW)
+
     def check_ledger(pair: tuple[SourceEntry, Ledger]) -> list[str]:
         source, ledger = pair
-        shards = [shard for shard in source.shards if shard.prefix in ledger.shards]
+        shards = _shards_of(source, ledger)
         problems = check_written(store, ledger, shards, manifest.tokenizer, advance)
         return [f"source `{source.name}`: {problem}" for problem in problems]
 
@@ -54,9 +73,9 @@ def verify_release(
 
     problems = []
     pairs = [(source, ledger) for source in manifest.sources for ledger in source.ledgers]
-    for found in read_ahead(check_ledger, pairs, threads):
+    for found in side_by_side(check_ledger, pairs, ledger_slots, slots):
         problems += found
-    for found in read_ahead(check_file, manifest.files, threads):
+    for found in side_by_side(check_file, manifest.files, lambda file: slots_for(file.size), slots):
         problems += found
     problems += manifest_problems(manifest)
     problems += _small_files(release)
@@ -98,6 +117,10 @@ def verify_prefix(prefix: str) -> Verdict:
     )
 
 
+def _shards_of(source: SourceEntry, ledger: Ledger) -> list[Shard]:
+    return [shard for shard in source.shards if shard.prefix in ledger.shards]
+
+
 def _warnings(release: Release) -> Iterator[str]:
     if not release.points_here():
         yield MOVED
@@ -108,8 +131,10 @@ def _warnings(release: Release) -> Iterator[str]:
                 f"version {version} of output `{name}` is not installed, "
                 "so its files were checked by hash alone"
             )
-    for source in release.manifest.sources:
-        if source.revision and any(map(lacks_hash, release.listing(source))):
+    from_hub = [source for source in release.manifest.sources if source.revision]
+    listings = read_ahead(release.listing, from_hub, _SMALL_FILES_AT_ONCE)
+    for source, listing in zip(from_hub, listings, strict=True):
+        if any(map(lacks_hash, listing)):
             yield (
                 f"source `{source.name}` was listed without its hashes, so files of equal size may "
                 "have been taken for each other; upgrade its lock, and build it again"
@@ -145,11 +170,15 @@ def _small_files(release: Release) -> Iterator[str]:
         ),
         lambda: _check_arguments(release),
     ]
-    for read in readers:
-        try:
-            read()
-        except CuveeError as error:
-            yield error.message
+    yield from filter(None, read_ahead(_problem_reading, readers, _SMALL_FILES_AT_ONCE))
+
+
+def _problem_reading(read: Callable[[], object]) -> str | None:
+    try:
+        read()
+    except CuveeError as error:
+        return error.message
+    return None
 
 
 def _check_arguments(release: Release) -> None:

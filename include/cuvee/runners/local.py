@@ -7,12 +7,14 @@ from typing import Any
 from cuvee.config.blend_file import BlendFile
 from cuvee.core.graph import Stage, stages_of
 from cuvee.core.jobs import Job
+from cuvee.core.threads import side_by_side
 from cuvee.core.work import Cost, measuring
 from cuvee.parts.trust import again_if_caught
 from cuvee.runners.costs import Attempt, with_costs
 from cuvee.runners.pool import ProgressListener, available_cpus, run_jobs
 from cuvee.spec.requests import Request, Result, TaskRef
 from cuvee.stages.resolve import temporary_run
+from cuvee.stages.source_slots import planning_slots
 from cuvee.store.leases import Heartbeat
 from cuvee.store.runs import Run
 
@@ -68,12 +70,11 @@ def make_parts(run: Run, budgets: dict[int, int | None], mapped: "Mapper") -> No
             inputs = returned[stage.input_from]
             if stage.mapped:
                 mapped.map(stage, [batch for batches in inputs.values() for batch in batches])
-                continue
-            returned[stage.key] = {}
-            for source, task_ref in inputs.items():
-                if stage.name == "plan":
-                    returned[stage.key][source] = mapped.call(stage, task_ref, budgets[source])
-                else:
+            elif stage.name == "plan":
+                returned[stage.key] = mapped.plan(stage, inputs, budgets)
+            else:
+                returned[stage.key] = {}
+                for source, task_ref in inputs.items():
                     returned[stage.key][source] = mapped.call(stage, task_ref)
 
     again_if_caught(run, run_stages)
@@ -84,6 +85,7 @@ class Mapper:
 
     def __init__(self, run: Run, workers: int | None, watch: ProgressListener) -> None:
         self.attempts: list[Attempt] = []
+        self._run = run
         self._workers = workers or available_cpus()
         self._watch = watch
         self._heartbeat = Heartbeat(run.store, run.id)
@@ -94,11 +96,25 @@ class Mapper:
         with self._attempt(stage):
             return function(*arguments)
 
+    def plan(
+        self, stage: Stage, task_refs: dict[int, TaskRef], budgets: dict[int, int | None]
+    ) -> dict[int, list[TaskRef]]:
+        """Run `plan` for these sources, several at once, and return each one's batches."""
+        function = stage.load()
+
+        def plan_source(source: int) -> Any:
+            return function(task_refs[source], budgets[source])
+
+        with self._attempt(stage):
+            slots = planning_slots(self._run, budgets)
+            batches = side_by_side(plan_source, list(task_refs), slots.__getitem__)
+            return dict(zip(task_refs, batches, strict=True))
+
     def map(self, stage: Stage, batches: list[TaskRef]) -> None:
         """Run all of a mapped stage's batches on one pool, so that no core waits between them."""
         function = stage.load()
         with self._attempt(stage) as cost:
-            jobs = [job for batch in batches for job in function(batch)]
+            jobs = [job for of_batch in side_by_side(function, batches) for job in of_batch]
             run_jobs(stage.name, jobs, self._workers, self._watch, cost)
 
     def run(self, name: str, jobs: list[Job]) -> None:

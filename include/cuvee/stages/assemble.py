@@ -4,17 +4,21 @@ from functools import partial
 
 from cuvee.core.jobs import Job, ProgressCallback
 from cuvee.outputs.megatron.writer import write_shards
+from cuvee.parts.trust import require_same_trust
 from cuvee.selection.shard_plans import ShardMetadata, ShardPlan, metadata_key, shard_jobs
 from cuvee.spec.requests import TaskRef
 from cuvee.stages.exports import export_jobs, write_export
+from cuvee.stages.pending_jobs import pending_jobs
 from cuvee.stages.validate import shard_problems
 from cuvee.stages.validated_files import write_unless_valid
-from cuvee.store.runs import Run
+from cuvee.store.runs import Run, open_run
 
 
 def assemble(task_ref: TaskRef) -> list[Job]:
-    """Make a job for each shard plan and each export of a batch."""
-    return shard_jobs(task_ref, _assemble) + export_jobs(task_ref, write_export)
+    """Make a job for each shard plan and each export of a batch that is not already valid."""
+    distrusted = require_same_trust(open_run(task_ref))
+    shards, exports = shard_jobs(task_ref, _assemble), export_jobs(task_ref, write_export)
+    return pending_jobs(task_ref, shards, exports, distrusted)
 
 
 def _assemble(run: Run, shard_plan: ShardPlan, advance: ProgressCallback) -> None:

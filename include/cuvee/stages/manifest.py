@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from cuvee.core.hashing import digest
-from cuvee.core.threads import read_ahead
+from cuvee.core.threads import MANY_THREADS, read_ahead
 from cuvee.core.version import __version__
 from cuvee.outputs.export import ExportMetadata
 from cuvee.outputs.published import RunInfo
@@ -25,7 +25,10 @@ def describe(run: Run, selection: Selection) -> Manifest:
     """Compose a run's manifest from the metadata that `assemble` left."""
     # Defaults are left out, so that adding a key to the blend format changes no existing id.
     settings = run.blend.model_dump(mode="json", include=SETTINGS, exclude_defaults=True)
-    sources = [_entry(run, index, chosen) for index, chosen in enumerate(selection.sources)]
+    written = _shard_metadata(run, selection)
+    sources = [
+        _entry(run, index, chosen, written) for index, chosen in enumerate(selection.sources)
+    ]
     files, output_rows = _outputs(run, selection)
     return Manifest(
         format=FORMAT,
@@ -83,7 +86,9 @@ def rejected_rows(run: Run, selection: Selection) -> dict[str, list[Rejected]]:
 def _outputs(run: Run, selection: Selection) -> tuple[list[OutputFile], list[OutputRows]]:
     """List the outputs' files, and add up what became of each source's documents in them."""
     names = [source.name for source in run.blend.sources]
-    exports = read_ahead(lambda made: run.store.load(made[0], ExportMetadata), selection.exports)
+    exports = read_ahead(
+        lambda made: run.store.load(made[0], ExportMetadata), selection.exports, MANY_THREADS
+    )
     files: list[OutputFile] = []
     totals: dict[tuple[str, int, str], OutputRows] = {}
     counted_folders: dict[str, str] = {}
@@ -103,12 +108,22 @@ def _outputs(run: Run, selection: Selection) -> tuple[list[OutputFile], list[Out
     return files, [totals[key] for key in sorted(totals)]
 
 
-def _entry(run: Run, index: int, chosen: Selected) -> SourceEntry:
+def _shard_metadata(run: Run, selection: Selection) -> dict[str, ShardMetadata]:
+    """What `assemble` wrote for each shard plan, by the plan's key."""
+
+    def load(shard_plan: str) -> ShardMetadata:
+        return run.store.load(metadata_key(shard_plan), ShardMetadata)
+
+    shard_plans = dict.fromkeys(key for source in selection.sources for key in source.shard_plans)
+    return dict(zip(shard_plans, read_ahead(load, shard_plans, MANY_THREADS), strict=True))
+
+
+def _entry(
+    run: Run, index: int, chosen: Selected, written: dict[str, ShardMetadata]
+) -> SourceEntry:
     """Describe the source with this index for the manifest."""
     source, pin = run.blend.sources[index], run.resolved.lock.sources[index]
-    metadata_files = list(
-        read_ahead(lambda key: run.store.load(metadata_key(key), ShardMetadata), chosen.shard_plans)
-    )
+    metadata_files = [written[key] for key in chosen.shard_plans]
     weight = float(source.weight)
     return SourceEntry(
         name=source.name,

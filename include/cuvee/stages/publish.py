@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from cuvee.config.lock_file import lock_text
 from cuvee.core.errors import StoreError
-from cuvee.core.threads import read_ahead
+from cuvee.core.hashing import digest
+from cuvee.core.threads import MANY_THREADS, read_ahead, side_by_side
 from cuvee.outputs.megatron import data_args
 from cuvee.outputs.published import Release
 from cuvee.parts.metadata import was_built_by
@@ -23,6 +24,7 @@ from cuvee.spec.manifest import Manifest
 from cuvee.spec.requests import LatestOutcome, PartCounts, Result, TaskRef
 from cuvee.stages.manifest import rejected_rows, run_info
 from cuvee.stages.select import Selection
+from cuvee.stages.source_slots import listing_slots
 from cuvee.store import keys, leases
 from cuvee.store.base import readable_json
 from cuvee.store.runs import Run, open_run
@@ -40,12 +42,9 @@ def publish(task_ref: TaskRef) -> Result:
     report = run.load("quality", QualityReport)
     selection = run.load("selection", Selection)
     release = Release(run.store, manifest)
-    for index, source in enumerate(manifest.sources):
-        files = listed(run.files(index))
-        if run.store.load_if_sound(keys.listing(source.listing), list[ListedFile]) != files:
-            run.store.save(keys.listing(source.listing), files)
+    _save_listings(run, manifest)
     # A run that waited longer than its leases last may have lost files to `cuvee gc`.
-    if not all(read_ahead(run.store.stat, release.shared_files())):
+    if not all(read_ahead(run.store.stat, release.shared_files(), MANY_THREADS)):
         raise StoreError("some of the release's files were removed after validation", "build again")
     require_same_trust(run)
     if not run.store.stat(release.key("manifest.json")):
@@ -67,6 +66,19 @@ def publish(task_ref: TaskRef) -> Result:
         latest=latest,
         warnings=[*_warnings(run, release, selection), *report.findings("warning")],
     )
+
+
+def _save_listings(run: Run, manifest: Manifest) -> None:
+    """Put each source's listing in the store, unless it is there and matches its digest."""
+
+    def save(source: int) -> None:
+        listing = manifest.sources[source].listing
+        stored = run.store.load_if_sound(keys.listing(listing), list[ListedFile])
+        if stored is None or digest(stored) != listing:
+            run.store.save(keys.listing(listing), listed(run.files(source)))
+
+    by_listing = {entry.listing: source for source, entry in enumerate(manifest.sources)}
+    list(side_by_side(save, list(by_listing.values()), partial(listing_slots, run)))
 
 
 def _write_release(run: Run, release: Release, selection: Selection, report: QualityReport) -> None:
@@ -128,11 +140,15 @@ def _move_pointer(run: Run, manifest: Manifest) -> LatestOutcome:
 def _part_counts(run: Run, selection: Selection) -> PartCounts:
     """Count the parts that this run built, even past a cap, and those that it found cached."""
     built = {key for key, is_new in selection.parts.items() if is_new}
-    for source in range(len(run.blend.sources)):
-        planned = run.store.load_if_sound(keys.run_state(run.id, f"plan-{source}"), list[str]) or []
-        unused = [key for key in planned if key not in selection.parts]
-        were_built = read_ahead(partial(was_built_by, run), unused)
-        built.update(key for key, is_new in zip(unused, were_built, strict=True) if is_new)
+
+    def planned_for(source: int) -> list[str]:
+        return run.store.load_if_sound(keys.run_state(run.id, f"plan-{source}"), list[str]) or []
+
+    unused = []
+    for planned in read_ahead(planned_for, range(len(run.blend.sources)), MANY_THREADS):
+        unused += [key for key in planned if key not in selection.parts]
+    were_built = read_ahead(partial(was_built_by, run), unused, MANY_THREADS)
+    built.update(key for key, is_new in zip(unused, were_built, strict=True) if is_new)
     return PartCounts(built=len(built), reused=len(selection.parts.keys() - built))
 
 

@@ -1,25 +1,31 @@
 """select: from ledgers alone, hold out, cut each source at its cap, and lay out the shards."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
+from cuvee.core.threads import call_for_each, side_by_side
 from cuvee.core.units import GIB
 from cuvee.outputs.export import Export
 from cuvee.parts.trust import again_if_caught, record_trust
-from cuvee.selection.dedup import deduplicator
+from cuvee.selection.dedup import Deduplicator, deduplicator
 from cuvee.selection.shard_plans import ShardPlan, metadata_key, shard_prefix
 from cuvee.selection.source import PartsUsed, select_source
-from cuvee.selection.source_stats import require_documents
+from cuvee.selection.source_stats import SourceStats, require_documents
 from cuvee.spec.blend import Blend, Source
 from cuvee.spec.findings import Rejected
 from cuvee.spec.manifest import SPLITS, Rows
 from cuvee.spec.requests import TaskRef
 from cuvee.stages.exports import plan_exports
 from cuvee.stages.plan import MOST_BATCHES
+from cuvee.stages.source_slots import selecting_slots
 from cuvee.store.keys import unit
 from cuvee.store.leases import lease
 from cuvee.store.runs import Run, in_batches, open_run
 
 _BATCH_SIZE = 8 * GIB
+
+_Taken = tuple[SourceStats, list[ShardPlan], PartsUsed]
 
 
 class Selected(Struct, frozen=True):
@@ -60,17 +66,10 @@ def _select(run: Run) -> list[TaskRef]:
     every_plan: list[ShardPlan] = []
     splits: list[list[str]] = []
     with deduplicator(run) as duplicates:
-        for source, spec in enumerate(run.blend.sources):
-            stats, shard_plans = select_source(
-                run,
-                source,
-                used,
-                budget=run.blend.budgets[source],
-                max_rows=spec.max_samples,
-                shard_size=_shard_size(run.blend, spec),
-                duplicates=duplicates,
-            )
-            require_documents(run, source, stats)
+        for stats, shard_plans, own in _select_sources(run, duplicates):
+            used.built.update(own.built)
+            used.token_layers.update(own.token_layers)
+            used.narrow_samples.update(own.narrow_samples)
             every_plan += shard_plans
             splits.append([split for split in SPLITS if stats.splits[split]])
             sources.append(
@@ -97,6 +96,29 @@ def _select(run: Run) -> list[TaskRef]:
     return [run.task_ref_for(batch=batch) for batch in range(batches)]
 
 
+def _select_sources(run: Run, duplicates: Deduplicator | None) -> Iterator[_Taken]:
+    """Take each source's rows, several sources at once where none depends on those before it."""
+
+    def take(source: int) -> _Taken:
+        spec, used = run.blend.sources[source], PartsUsed()
+        stats, shard_plans = select_source(
+            run,
+            source,
+            used,
+            budget=run.blend.budgets[source],
+            max_rows=spec.max_samples,
+            shard_size=_shard_size(run.blend, spec),
+            duplicates=duplicates,
+        )
+        require_documents(run, source, stats)
+        return stats, shard_plans, used
+
+    sources = range(len(run.blend.sources))
+    if duplicates:
+        return map(take, sources)
+    return side_by_side(take, sources, selecting_slots(run).__getitem__)
+
+
 def _shard_size(blend: Blend, source: Source) -> int | None:
     if source.sample_type and blend.outputs.energon:
         return blend.outputs.energon.shard_size
@@ -117,7 +139,9 @@ def _deal_into_batches(run: Run, shard_plans: list[ShardPlan], exports: list[Exp
 
     sizes = [shard_plan.size for shard_plan in shard_plans]
     count = min(sum(sizes) // _BATCH_SIZE + 1, MOST_BATCHES, len(sizes))
+    states: dict[str, object] = {}
     for batch, chosen in enumerate(in_batches(shard_plans, sizes, count)):
-        run.save(f"shards-{batch}", chosen)
-        run.save(f"exports-{batch}", exports[batch::count])
+        states[f"shards-{batch}"] = chosen
+        states[f"exports-{batch}"] = exports[batch::count]
+    call_for_each(lambda name: run.save(name, states[name]), states)
     return count

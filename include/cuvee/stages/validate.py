@@ -4,9 +4,9 @@ from functools import partial
 
 from cuvee.core.errors import QualityError
 from cuvee.core.jobs import Job, ProgressCallback, no_progress
-from cuvee.core.threads import read_ahead
+from cuvee.core.threads import call_for_each, read_ahead
 from cuvee.outputs.checks import manifest_problems
-from cuvee.outputs.export import Export
+from cuvee.outputs.export import Export, ExportMetadata
 from cuvee.outputs.lookup import outputs_of_blend
 from cuvee.outputs.megatron.checks import check_written
 from cuvee.outputs.published import Release, find_release
@@ -23,8 +23,9 @@ from cuvee.spec.reasons import UNREADABLE
 from cuvee.spec.requests import TaskRef
 from cuvee.stages.exports import export_jobs, export_problems
 from cuvee.stages.manifest import describe, rejected_rows, run_info
+from cuvee.stages.pending_jobs import pending_jobs
 from cuvee.stages.select import Selection
-from cuvee.stages.validated_files import problems_of
+from cuvee.stages.validated_files import problems_of, still_valid
 from cuvee.store.leases import lease
 from cuvee.store.runs import Run, open_run
 
@@ -32,7 +33,7 @@ _FINDINGS_SHOWN = 8
 
 
 def validate_structure(task_ref: TaskRef) -> list[Job]:
-    """Make a job that reads back each shard plan and export of a batch.
+    """Make a job that reads back each shard plan and export of a batch, unless it is valid.
 
     This only spreads the reading over workers: files that pass are marked, and `validate` reports
     the rest.
@@ -44,7 +45,8 @@ def validate_structure(task_ref: TaskRef) -> list[Job]:
     def check_export(run: Run, export: Export, advance: ProgressCallback) -> None:
         export_problems(run, export.metadata_key, advance)
 
-    return shard_jobs(task_ref, check_shards) + export_jobs(task_ref, check_export)
+    shards, exports = shard_jobs(task_ref, check_shards), export_jobs(task_ref, check_export)
+    return pending_jobs(task_ref, shards, exports)
 
 
 def shard_problems(run: Run, shard_plan: str, advance: ProgressCallback = no_progress) -> list[str]:
@@ -92,10 +94,15 @@ def validate(task_ref: TaskRef) -> TaskRef:
 def _structure_check(run: Run, selection: Selection, manifest: Manifest) -> Check:
     """Collect what is wrong with any written file, or with how they add up."""
     shard_plans = dict.fromkeys(key for source in selection.sources for key in source.shard_plans)
+    exports = list(dict(selection.exports))
+    valid = still_valid(run.store, list(map(metadata_key, shard_plans)), ShardMetadata)
+    valid |= still_valid(run.store, exports, ExportMetadata)
+    unsure_plans = [key for key in shard_plans if metadata_key(key) not in valid]
+    unsure_exports = [key for key in exports if key not in valid]
     problems = []
-    for found in read_ahead(partial(shard_problems, run), shard_plans, threads=4):
+    for found in read_ahead(partial(shard_problems, run), unsure_plans, threads=4):
         problems += found
-    for found in read_ahead(partial(export_problems, run), dict(selection.exports), threads=4):
+    for found in read_ahead(partial(export_problems, run), unsure_exports, threads=4):
         problems += found
     problems += manifest_problems(manifest)
     return Check(name="structure", severity="error", passed=not problems, findings=problems)
@@ -144,8 +151,7 @@ def _require_same_files(
         metadata_files = [
             metadata_key(key) for source in selection.sources for key in source.shard_plans
         ]
-        for key in (*metadata_files, *dict(selection.exports)):
-            run.store.delete(key)
+        call_for_each(run.store.delete, [*metadata_files, *dict(selection.exports)])
         subject = differing[0] if differing else "an output"
         raise QualityError(
             f"{subject} was rebuilt with other bytes than "

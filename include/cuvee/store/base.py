@@ -10,6 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from cuvee.core.errors import StoreError
+from cuvee.core.threads import call_for_each
 from cuvee.core.units import MIB
 
 T = TypeVar("T")
@@ -114,9 +115,15 @@ class Store(ABC):
         raise self._missing(key)
 
     def delete_folder(self, folder: str) -> None:
-        """Delete every object below a folder, one at a time."""
-        for stat in list(self.walk(folder)):
-            self.delete(stat.key)
+        """Delete every object below a folder, in no particular order."""
+        call_for_each(self.delete, [stat.key for stat in self.walk(folder)])
+
+    def walk_hashed(self, folder: str) -> Iterator[Stat]:
+        """Like `walk`, for a folder of very many names that are hashes, which can be divided.
+
+        Names in the folder that do not begin with a hexadecimal digit may be left out.
+        """
+        return self.walk(folder)
 
     def stream(self, key: str, size: int = 8 * MIB) -> Iterator[bytes]:
         """Read an object in pieces of `size` bytes."""
@@ -133,8 +140,12 @@ class Store(ABC):
 
     def load(self, key: str, kind: type[T]) -> T:
         """Read JSON as the type `kind`. A missing or damaged object is an error."""
+        return self.decode(key, self.read(key), kind)
+
+    def decode(self, key: str, data: bytes, kind: type[T]) -> T:
+        """Parse the JSON that was read from `key`. Damage is an error that names the object."""
         try:
-            return msgspec.json.decode(self.read(key), type=kind)
+            return msgspec.json.decode(data, type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             hint = "restore it from a copy, or delete it and build again"
             raise StoreError(f"{self.uri(key)} is damaged: {error}", hint) from None

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from cuvee.core.errors import CuveeError
+from cuvee.core.threads import MANY_THREADS, read_ahead
 from cuvee.store import Store, keys
 
 log = logging.getLogger(__name__)
@@ -141,8 +142,12 @@ def living_runs(store: Store, now: float) -> dict[str, list[str]]:
     leased: dict[str, list[str]] = {
         r: [] for r in runs if keys.run_state(r, "finished") not in written
     }
-    for key in written:
+    lease_keys = []
+    for key in sorted(written):
         _, run, *rest = key.split("/")
         if run in leased and rest[:1] == [_LEASES]:
-            leased[run] += store.load_if_sound(key, list[str]) or []
+            lease_keys.append(key)
+    loaded = read_ahead(lambda key: store.load_if_sound(key, list[str]), lease_keys, MANY_THREADS)
+    for key, units in zip(lease_keys, loaded, strict=True):
+        leased[key.split("/")[1]] += units or []
     return leased

@@ -13,6 +13,7 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 
 from cuvee.core.errors import StoreError
+from cuvee.core.threads import read_ahead
 from cuvee.core.units import MIB, format_size
 from cuvee.store.base import Bytes, MissingKeyError, Stat, Store, Write
 from cuvee.store.s3_client import (
@@ -32,6 +33,8 @@ _LARGEST_PIECE = 128 * MIB
 _MOST_PIECES = 10_000
 _PIECES_IN_FLIGHT = 4
 _CONFLICT_ATTEMPTS = 8
+_PAGE_SIZE = 1000
+_DIGITS = "0123456789abcdef"
 _ABSENT = ("NoSuchKey", "NotFound", "404")
 _LOST_RACE = ("PreconditionFailed", "NoSuchKey")
 
@@ -111,14 +114,24 @@ class S3Store(Store):
         return Stat(key, reply["ContentLength"], reply["LastModified"].timestamp(), reply["ETag"])
 
     def walk(self, folder: str) -> Iterator[Stat]:
-        bucket, prefix = split_uri(self.uri(f"{folder}/"))
+        return self._walk(folder, "")
+
+    def walk_hashed(self, folder: str) -> Iterator[Stat]:
+        # Each page names the next, so one listing cannot go faster than a page a round trip.
+        bucket, parent = split_uri(self.uri(f"{folder}/"))
         with translate_errors(self.uri(folder)):
-            for page in pages(bucket, prefix):
-                for entry in page.get("Contents", []):
-                    if not entry["Key"].endswith("/"):
-                        key = f"{folder}/{entry['Key'].removeprefix(prefix)}"
-                        modified = entry["LastModified"].timestamp()
-                        yield Stat(key, entry["Size"], modified, entry["ETag"])
+            first_page = next(pages(bucket, parent, MaxKeys=_PAGE_SIZE))
+        if not first_page.get("IsTruncated"):
+            yield from _stats(first_page, folder, parent)
+            return
+        for stats in read_ahead(lambda digit: list(self._walk(folder, digit)), _DIGITS, 16):
+            yield from stats
+
+    def _walk(self, folder: str, prefix: str) -> Iterator[Stat]:
+        bucket, parent = split_uri(self.uri(f"{folder}/"))
+        with translate_errors(self.uri(folder)):
+            for page in pages(bucket, parent + prefix):
+                yield from _stats(page, folder, parent)
 
     def children(self, folder: str, prefix: str = "") -> list[str]:
         bucket, parent = split_uri(self.uri(f"{folder}/"))
@@ -139,6 +152,14 @@ class S3Store(Store):
     def _address(self, key: str) -> dict[str, Any]:
         bucket, path = split_uri(self.uri(key))
         return {"Bucket": bucket, "Key": path}
+
+
+def _stats(page: Any, folder: str, parent: str) -> Iterator[Stat]:
+    """The objects on a page of a folder's listing. `parent` is the folder's path in the bucket."""
+    for entry in page.get("Contents", []):
+        if not entry["Key"].endswith("/"):
+            key = f"{folder}/{entry['Key'].removeprefix(parent)}"
+            yield Stat(key, entry["Size"], entry["LastModified"].timestamp(), entry["ETag"])
 
 
 def _piece_size(expected_size: int) -> int:

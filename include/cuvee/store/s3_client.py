@@ -24,7 +24,7 @@ NOT_IMPLEMENTED = 501
 _BODY_ATTEMPTS = 5
 _CONFIG = Config(
     retries={"mode": "standard", "max_attempts": 8},
-    max_pool_connections=32,
+    max_pool_connections=128,
     # Uploads carry Content-MD5, which every S3 server checks; some ignore the newer sums.
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
