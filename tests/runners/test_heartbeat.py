@@ -16,6 +16,7 @@ from cuvee.runners import task
 from cuvee.runners.pool import run_jobs
 from cuvee.runners.subprocesses import StageRequest
 from cuvee.spec.requests import Request
+from cuvee.stages import resolve
 from cuvee.store import leases, open_store
 from tests.support.data import text_rows
 
@@ -66,6 +67,21 @@ def test_every_local_stage_keeps_its_run_alive(project, monkeypatch):
     assert project.build_file(text_rows(20)).result.parts.built == 1
     assert survived == [stage.key for stage in LATER_STAGES]
     assert not list(project.store.glob("runs/*/*"))
+
+
+def test_so_does_resolve(project, monkeypatch):
+    pin_blend, revived = resolve.pin_blend, []
+
+    def slow(store, *arguments):
+        expire(project)
+        revived.append(is_revived(store))
+        return pin_blend(store, *arguments)
+
+    monkeypatch.setattr(resolve, "pin_blend", slow)
+    project.write("data.jsonl", text_rows(20))
+    project.blend("data.jsonl")
+    resolve.resolve(Request(blend=str(project.path), store=str(project.store)))
+    assert revived == [True]
 
 
 def test_so_does_every_task(project, monkeypatch):

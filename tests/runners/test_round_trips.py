@@ -16,10 +16,11 @@ from cuvee.releases.finding import find_row, find_text
 from cuvee.releases.gc import collect
 from cuvee.releases.history import releases_of
 from cuvee.releases.verify import verify_release
+from cuvee.stages import pins
 from cuvee.store import open_store
 from cuvee.store import s3 as s3_store
 from cuvee.store.local import LocalStore
-from tests.support.data import text_rows
+from tests.support.data import jsonl, text_rows
 from tests.support.project import Project
 
 REQUESTS = ("read", "read_versioned", "writer", "swap", "stat", "walk", "children", "delete")
@@ -109,6 +110,7 @@ def releases(project):
 
 
 COMMANDS = {
+    "build": lambda project: project.build(),
     "text": lambda project: find_text(releases(project), text_rows(10, 1)[3]["text"]),
     "row": lambda project: find_row(releases(project), "s1.jsonl", "line", 3),
     "verify": lambda project: verify_release(releases(project)[0], threads=1),
@@ -130,6 +132,39 @@ def test_what_releases_share_is_read_once(histories, command):
     reads = counted(lambda: COMMANDS[command](histories[1])).reads
     whole = [count for key, count in reads.items() if key.startswith(("listings/", "blends/"))]
     assert max(whole) == 1
+
+
+@pytest.mark.full
+def test_nor_do_sources_under_a_budget(tmp_path, tiny):
+    serial = []
+    for count in (2, 10):
+        project = Project(tmp_path / str(count), tiny)
+        project.blend(*write_sources(project, count), target_tokens=200 * count)
+        project.build()
+        serial.append(counted(project.build).serial)
+    assert serial[1] - serial[0] <= 3
+
+
+@pytest.mark.full
+def test_sources_of_one_dataset_are_listed_at_once_and_at_one_commit(project, hub, monkeypatch):
+    names = [f"s{number}.jsonl" for number in range(4)]
+    hub.commit("acme/web", {name: jsonl(text_rows(5, n)) for n, name in enumerate(names)})
+    project.blend(*({"name": name, "hf_dataset": "acme/web", "files": [name]} for name in names))
+    list_place, pin_dataset, asked = pins.list_place, pins.pin_dataset, []
+    together = threading.Barrier(len(names), timeout=60)
+
+    def list_together(*arguments):
+        together.wait()
+        return list_place(*arguments)
+
+    def watched(repo, revision):
+        asked.append(repo)
+        return pin_dataset(repo, revision)
+
+    monkeypatch.setattr(pins, "list_place", list_together)
+    monkeypatch.setattr(pins, "pin_dataset", watched)
+    assert [source["name"] for source in project.build().sources] == names
+    assert asked == ["acme/web"]
 
 
 def test_a_shared_ledger_is_traced_as_each_release_has_it(project):

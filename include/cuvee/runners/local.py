@@ -15,7 +15,6 @@ from cuvee.runners.pool import ProgressListener, available_cpus, run_jobs
 from cuvee.spec.requests import Request, Result, TaskRef
 from cuvee.stages.resolve import temporary_run
 from cuvee.stages.source_slots import planning_slots
-from cuvee.store.leases import Heartbeat
 from cuvee.store.runs import Run
 
 
@@ -81,14 +80,13 @@ def make_parts(run: Run, budgets: dict[int, int | None], mapped: "Mapper") -> No
 
 
 class Mapper:
-    """Runs one run's stages on this machine, keeps its lease alive, and records what they cost."""
+    """Runs one run's stages on this machine, and records what they cost."""
 
     def __init__(self, run: Run, workers: int | None, watch: ProgressListener) -> None:
         self.attempts: list[Attempt] = []
         self._run = run
         self._workers = workers or available_cpus()
         self._watch = watch
-        self._heartbeat = Heartbeat(run.store, run.id)
 
     def call(self, stage: Stage, *arguments: object) -> Any:
         """Run a stage that is not mapped, in this process, and return what it returns."""
@@ -119,12 +117,11 @@ class Mapper:
 
     def run(self, name: str, jobs: list[Job]) -> None:
         """Run jobs that the caller made itself, and report their progress under `name`."""
-        with self._heartbeat:
-            run_jobs(name, jobs, self._workers, self._watch)
+        run_jobs(name, jobs, self._workers, self._watch)
 
     @contextmanager
     def _attempt(self, stage: Stage) -> Iterator[Cost]:
         attempt = Attempt(stage.key)
         self.attempts.append(attempt)
-        with measuring(attempt.cost), self._heartbeat:
+        with measuring(attempt.cost):
             yield attempt.cost

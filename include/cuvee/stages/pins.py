@@ -1,6 +1,7 @@
 """Pins a blend's inputs, obeying a lock where there is one."""
 
-from collections.abc import Collection
+import threading
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,10 +11,11 @@ import msgspec
 from cuvee.config.blend_file import BlendFile
 from cuvee.config.lock_file import lock_command, read_lock
 from cuvee.core.errors import BlendError, SourceError, TokenizerError, abbreviate, source_context
+from cuvee.core.threads import MANY_THREADS, side_by_side
 from cuvee.curation.pinning import pin_steps, steps_not_covered
 from cuvee.sources.listing import list_place
 from cuvee.sources.locations import Listing
-from cuvee.sources.locations.hub.listing import pin_dataset
+from cuvee.sources.locations.hub.listing import DatasetCommit, pin_dataset
 from cuvee.sources.names import splits_among
 from cuvee.spec.blend import Source
 from cuvee.spec.listing import ListedFile, SourceFile, compare_listings, listed, listing_digest
@@ -24,6 +26,8 @@ from cuvee.tokens.pinning import pin_tokenizer, tokenizer_folder, tokenizer_loca
 from cuvee.tokens.snapshot import has_snapshot
 
 _MOST_FILES_IN_LOCK = 12
+# Few enough for the Hub's limits on requests.
+_LISTINGS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -46,23 +50,28 @@ def pin_blend(
     lock's format stays, because it decides the bytes too.
     """
     tokenizer = _tokenizer(store, file, lock)
-    # One answer a dataset, so that its sources cannot straddle a commit.
-    commit_of = cache(pin_dataset)
+    commit_of = _one_commit_a_dataset()
     pins: list[SourcePin] = []
     files: list[list[SourceFile]] = []
     warnings: list[str] = []
     licenses: dict[str, str] = {}
     # Sources at one location share a pin, and so move together.
     moving = [source.location for source in file.blend.sources if source.name in unpinned]
-    for source in file.blend.sources:
+
+    def list_source(source: Source) -> tuple[Listing, SourcePin]:
         pin = None
         if lock and source.location not in moving:
             pin = lock.pin_for(source.location)
         with source_context(source.name):
             listing = list_place(store, file, source, pin, commit_of)
-        pins.append(_source_pin(source, listing))
-        if pin and pin.listing != pins[-1].listing:
+        found = _source_pin(source, listing)
+        if pin and pin.listing != found.listing:
             raise _changed(store, file, source, pin, listing.files)
+        return listing, found
+
+    listings = list(side_by_side(list_source, file.blend.sources, _listing_slots))
+    for source, (listing, found) in zip(file.blend.sources, listings, strict=True):
+        pins.append(found)
         files.append(listing.files)
         if stated := source.license or listing.license:
             licenses[source.name] = stated
@@ -81,6 +90,26 @@ def pin_blend(
         curation=step_pins,
     )
     return Pinned(lock=new_lock, files=files, recipes=recipes, warnings=warnings, licenses=licenses)
+
+
+def _one_commit_a_dataset() -> Callable[[str, str | None], DatasetCommit]:
+    """`pin_dataset`, asked once however many threads ask, so no two sources straddle a commit."""
+    remembered = cache(pin_dataset)
+    locks: dict[str, threading.Lock] = {}
+
+    def commit_of(repo: str, revision: str | None) -> DatasetCommit:
+        with locks.setdefault(repo, threading.Lock()):
+            return remembered(repo, revision)
+
+    return commit_of
+
+
+def _listing_slots(source: Source) -> int:
+    """Listing the Hub or S3 mostly waits. Other files may be read to be hashed, and take turns."""
+    is_only_listed = source.hf_dataset or all(path.startswith("s3://") for path in source.path)
+    if is_only_listed and not source.sample_type:
+        return MANY_THREADS // _LISTINGS_AT_ONCE
+    return MANY_THREADS
 
 
 def _listing_warnings(source: Source, listing: Listing) -> list[str]:

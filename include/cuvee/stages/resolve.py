@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from cuvee.config.blend_file import BlendFile, load_blend, with_overrides
 from cuvee.config.lock_file import lock_path, read_lock
 from cuvee.core.errors import BlendError, StoreError, abbreviate, require_utf8
+from cuvee.core.threads import call_for_each
 from cuvee.outputs.megatron.data_args import require_nameable
 from cuvee.parts.encoding import digests_of
 from cuvee.parts.folders import cache_folders
@@ -40,10 +41,9 @@ def resolve(request: Request, written: BlendFile | None = None) -> TaskRef:
     try:
         if request.publishes:
             store.require_conditional_writes(keys.run_state(run, "probe"))
-        store.save(
-            keys.run_state(run, "resolved"),
-            _resolve(store, run, file, request, file is not written),
-        )
+        with leases.Heartbeat(store, run):
+            resolved = _resolve(store, run, file, request, file is not written)
+        store.save(keys.run_state(run, "resolved"), resolved)
     except BaseException:
         leases.forget(store, run)
         raise
@@ -52,10 +52,11 @@ def resolve(request: Request, written: BlendFile | None = None) -> TaskRef:
 
 @contextmanager
 def temporary_run(request: Request, written: BlendFile | None = None) -> Iterator[Run]:
-    """A run whose stages no one will retry, so that its state can go when it ends."""
+    """A run whose stages no one will retry, so that it lives for the block and no longer."""
     run = open_run(resolve(request, written))
     try:
-        yield run
+        with leases.Heartbeat(run.store, run.id):
+            yield run
     finally:
         leases.forget(run.store, run.id)
 
@@ -79,8 +80,9 @@ def _resolve(
     refreshed = [source.name for source in blend.sources] if request.refresh else []
     pinned = pin_blend(store, file, lock, refreshed)
     pin, needed = pinned.lock.tokenizer, []
-    for index, (recipe, files) in enumerate(zip(pinned.recipes, pinned.files, strict=True)):
-        store.save(keys.run_state(run, f"files-{index}"), files)
+    states = {keys.run_state(run, f"files-{n}"): files for n, files in enumerate(pinned.files)}
+    call_for_each(lambda key: store.save(key, states[key]), states)
+    for recipe, files in zip(pinned.recipes, pinned.files, strict=True):
         needed += cache_folders(files, recipe)
     listings = [keys.unit(keys.listing(source.listing)) for source in pinned.lock.sources]
     leases.lease(store, run, needed + listings)

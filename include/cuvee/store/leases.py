@@ -48,7 +48,7 @@ class Heartbeat:
     """Keeps a run alive from a thread, for the length of a `with` block, whatever the block does.
 
     The thread dies with its process and is not copied by a fork, so a killed build stops renewing
-    even if its workers linger. One heartbeat may serve several blocks in turn.
+    even if its workers linger.
     """
 
     def __init__(self, store: Store, run: str) -> None:
