@@ -1,16 +1,17 @@
 """Opens a file in a form that can be read from the middle: JSONL in UTF-8, or Parquet.
 
 Most files are in such a form already. Any other, such as gzip, CSV or Arrow, is converted once, and
-the store keeps the result for all of the file's parts.
+the store keeps the result, compressed, for all of the file's parts.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from cuvee.core.errors import CuveeError
 from cuvee.core.hashing import digest
 from cuvee.core.units import KIB
+from cuvee.sources.copies import open_copy, unpack_download, unpacked_download, write_copy
 from cuvee.sources.cuts import block_size
 from cuvee.sources.locations import location_of
 from cuvee.sources.names import named_format, needs_conversion
@@ -24,6 +25,7 @@ from cuvee.spec.recipe import ALGORITHM
 from cuvee.store import Store
 from cuvee.store.blobs import Blob
 from cuvee.store.chunked import ChunkedWriter, open_chunked
+from cuvee.store.frames import Excerpt
 
 _SMALL_FILE = 256 * KIB
 
@@ -40,6 +42,8 @@ class SplittableFile:
     """For Parquet, whether the row groups are Cuvee's and not the original file's."""
     is_local: bool = False
     """Whether it is a local file, read in place, with no latency to hide."""
+    is_remote: bool = False
+    """Whether it is read in place over a network, so that each read is a request."""
     archive: Blob | None = None
     """The tar whose members the rows point to."""
 
@@ -88,7 +92,12 @@ class _Converter:
         self._may_convert = may_convert
         self._location = location_of(file)
         self._is_ranged = sampled and not costs_whole(file)
-        if self._is_ranged:
+        self._unpacked = unpacked_download(store, file)
+        if self._unpacked is None and may_convert:
+            self._unpacked = unpack_download(store, file)
+        if self._unpacked is not None:
+            self._original = self._unpacked
+        elif self._is_ranged:
             self._original = self._location.open(store, file)
         else:
             self._original = self._location.open_whole(store, file)
@@ -100,17 +109,22 @@ class _Converter:
         if content.is_columnar:
             return self._from_columns(content)
         if content.format == "jsonl" and not content.is_wrapped:
-            return SplittableFile(self._original, "jsonl", is_local=self._location.is_local)
+            return SplittableFile(
+                self._original,
+                "jsonl",
+                is_local=self._location.is_local,
+                is_remote=self._is_remote(self._original),
+            )
         return SplittableFile(self._plain(content), "jsonl", content.positions)
 
     def _from_tar(self) -> SplittableFile:
         """The tar, decompressed, and a line of JSONL for each of its samples."""
 
-        def decompress(whole: Blob, target: ChunkedWriter) -> None:
-            target.writelines(unpacked(whole, self._file))
+        def decompress(whole: Blob) -> Iterator[Excerpt]:
+            return map(Excerpt, unpacked(whole, self._file))
 
-        def list_samples(whole: Blob, target: ChunkedWriter) -> None:
-            target.writelines(tars.sample_records(whole, self._file.uri))
+        def list_samples(whole: Blob) -> Iterator[Excerpt]:
+            return map(Excerpt, tars.sample_records(whole, self._file.uri))
 
         archive = self._original
         if has_compression(archive):
@@ -120,52 +134,69 @@ class _Converter:
 
     def _from_columns(self, content: Content) -> SplittableFile:
         """Parquet as it is if its row groups will do, or else a copy with smaller ones."""
-        options, origin = self._options, self._file.uri
-
-        def regroup(whole: Blob, target: ChunkedWriter) -> None:
-            with parquet.translate_errors(origin):
-                if content.format == "parquet":
-                    opened = parquet.open_parquet(whole)
-                    size = block_size(sum(parquet.group_sizes(opened)))
-                    schema, tables = parquet.wanted_tables(opened, options, size, origin)
-                else:
-                    size = block_size(whole.size)
-                    schema, tables = arrow.wanted_tables(whole, options, size, origin)
-                parquet.write_groups(target, schema, tables)
-
         blob = self._plain(content) if content.is_wrapped else self._original
         if content.format == "parquet":
-            with parquet.translate_errors(origin):
+            with parquet.translate_errors(self._file.uri):
                 if parquet.can_split_in_place(parquet.open_parquet(blob), self._sampled):
-                    return SplittableFile(blob, "parquet")
-        regrouped = self._converted(f"regrouped-{digest(options.columns)}", blob, regroup)
-        return SplittableFile(regrouped, "parquet", is_regrouped=True)
+                    return SplittableFile(blob, "parquet", is_remote=self._is_remote(blob))
+        return SplittableFile(self._regrouped(blob, content), "parquet", is_regrouped=True)
+
+    def _regrouped(self, blob: Blob, content: Content) -> Blob:
+        """The wanted columns in small row groups. Parquet's own pages are this copy's frames."""
+        options, origin = self._options, self._file.uri
+        folder = f"{raw_folder(self._file)}/regrouped-{digest(options.columns)}-{ALGORITHM}"
+        if done := open_chunked(self._store, folder):
+            return done
+        whole = self._to_convert(blob)
+        writer = ChunkedWriter(self._store, folder)
+        with parquet.translate_errors(origin):
+            if content.format == "parquet":
+                opened = parquet.open_parquet(whole)
+                size = block_size(sum(parquet.group_sizes(opened)))
+                schema, tables = parquet.wanted_tables(opened, options, size, origin)
+            else:
+                size = block_size(whole.size)
+                schema, tables = arrow.wanted_tables(whole, options, size, origin)
+            parquet.write_groups(writer, schema, tables)
+        return writer.commit()
 
     def _plain(self, content: Content) -> Blob:
-        """The file without compression, and as JSONL in UTF-8 if it is any kind of text."""
+        """The file without its compression, and as JSONL in UTF-8 if it is any kind of text."""
+        # The store has nearly all of these bytes already, unless they are in another encoding.
+        base = None if content.is_wrapped else self._unpacked
 
-        def write(whole: Blob, target: ChunkedWriter) -> None:
-            target.writelines(content_of(whole, self._file).converted(self._options))
+        def convert(whole: Blob) -> Iterator[Excerpt]:
+            whole_content = content_of(whole, self._file)
+            if base is None:
+                return map(Excerpt, whole_content.converted(self._options))
+            return whole_content.traced(self._options, base.size)
 
         # Only tables and plain text come out differently for different sources.
         if content.format in ("table", "text"):
             variant = digest(content.format, self._options)
         else:
             variant = digest()
-        return self._converted(f"plain-{variant}", self._original, write)
+        return self._converted(f"plain-{variant}", self._original, convert, base)
 
     def _converted(
-        self, name: str, blob: Blob, convert: Callable[[Blob, ChunkedWriter], None]
+        self,
+        name: str,
+        blob: Blob,
+        convert: Callable[[Blob], Iterator[Excerpt]],
+        base: Blob | None = None,
     ) -> Blob:
         """What `convert` makes of `blob`, from the store if it has been made before."""
-        folder = f"{raw_folder(self._file)}/{name}-{ALGORITHM}"
-        if done := open_chunked(self._store, folder):
+        if done := open_copy(self._store, self._file, name, base):
             return done
+        return write_copy(self._store, self._file, name, convert(self._to_convert(blob)), base)
+
+    def _to_convert(self, blob: Blob) -> Blob:
+        """`blob`, opened so that all of it can be read, if converting is allowed."""
         if not self._may_convert:
             raise _NotConvertedError
         if blob is self._original and self._is_ranged:
-            # Converting reads all of it after all.
-            blob = self._location.open_whole(self._store, self._file)
-        writer = ChunkedWriter(self._store, folder)
-        convert(blob, writer)
-        return writer.commit()
+            return self._location.open_whole(self._store, self._file)
+        return blob
+
+    def _is_remote(self, blob: Blob) -> bool:
+        return blob is self._original and not (self._location.is_local or self._location.is_copied)

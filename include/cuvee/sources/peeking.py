@@ -9,8 +9,8 @@ from itertools import islice
 from cuvee.core.errors import SourceError
 from cuvee.core.units import MIB
 from cuvee.sources.conversion import make_splittable
+from cuvee.sources.copies import open_as_it_is
 from cuvee.sources.cuts import content_size, parts_in_input_order
-from cuvee.sources.locations import location_of
 from cuvee.sources.media.field_paths import columns_of
 from cuvee.sources.media.loading import with_media
 from cuvee.sources.names import named_format
@@ -67,7 +67,7 @@ def peek_for_columns(
 
     There are none if the file's schema rules the columns out. Their `share` means nothing.
     """
-    blob = location_of(file).open(store, file)
+    blob = open_as_it_is(store, file)
     if _is_tar(file, options):
         return _first_samples(store, blob, file, options)
     content = content_of(blob, file)
@@ -80,7 +80,7 @@ def peek_for_columns(
 def column_names(store: Store, file: SourceFile, options: ReadOptions) -> list[str]:
     """What a file's schema, header or first rows have, for suggesting a name. It may be empty."""
     if named_format(file.name) != "tar":
-        blob = location_of(file).open(store, file)
+        blob = open_as_it_is(store, file)
         content = content_of(blob, file)
         if content.format == "table":
             return tables.header_names(content.stream, options, file.uri)
@@ -110,7 +110,7 @@ def _schema_names(blob: Blob, content: Content) -> list[str]:
 
 
 def _first_rows(store: Store, file: SourceFile, options: ReadOptions) -> Iterator[RowBatch]:
-    blob = location_of(file).open(store, file)
+    blob = open_as_it_is(store, file)
     content = content_of(blob, file)
     if content.is_columnar:
         if content.is_wrapped or content.format != "parquet":

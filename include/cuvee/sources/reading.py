@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from cuvee.sources.conversion import SplittableFile, make_splittable
+from cuvee.sources.copies import is_downloaded
 from cuvee.sources.cuts import Part
-from cuvee.sources.locations import location_of
 from cuvee.sources.media.loading import with_media
 from cuvee.sources.readers import jsonl, parquet
 from cuvee.sources.readers.options import ReadOptions
@@ -22,7 +22,7 @@ def read_part(store: Store, part: Part, options: ReadOptions) -> Iterator[RowBat
 def fetch_ranges(store: Store, part: Part, options: ReadOptions) -> None:
     """Download the ranges that `read_part` will ask for, by asking for them."""
     opened = make_splittable(store, part.file, options, part.is_sampled)
-    if location_of(part.file).has_copy(store, part.file):
+    if is_downloaded(store, part.file):
         return
     reads: Iterator[object]
     if opened.format == "jsonl":
@@ -36,11 +36,15 @@ def fetch_ranges(store: Store, part: Part, options: ReadOptions) -> None:
 
 def _read_blocks(opened: SplittableFile, part: Part, options: ReadOptions) -> Iterator[RowBatch]:
     blocks = _blocks(part)
+    # A sample's blocks are small enough to hold. Other parts are streamed.
+    prefetch = opened.is_remote and part.is_sampled
     if opened.format == "jsonl":
-        return jsonl.read_blocks(opened.blob, blocks, options, opened.positions, opened.is_local)
+        return jsonl.read_blocks(
+            opened.blob, blocks, options, opened.positions, opened.is_local, prefetch
+        )
     # By rows once regrouped, so that how it was regrouped cannot change a part.
     return parquet.read_blocks(
-        opened.blob, blocks, options, part.file.uri, by_rows=opened.is_regrouped
+        opened.blob, blocks, options, part.file.uri, by_rows=opened.is_regrouped, prefetch=prefetch
     )
 
 

@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from functools import partial
+from itertools import compress
 
 from msgspec import Struct
 
 from cuvee.core.errors import source_context
 from cuvee.core.jobs import Job, ProgressCallback
+from cuvee.core.threads import map_hiding_waits
+from cuvee.parts.missing import missing_facts
 from cuvee.sources.conversion import costs_whole, is_splittable, make_splittable
+from cuvee.sources.copies import has_spare_download, is_downloaded, unpack_download
 from cuvee.sources.cuts import Part
 from cuvee.sources.locations import location_of
 from cuvee.sources.names import needs_conversion
@@ -53,10 +57,13 @@ def fetches_for(parts: list[Part]) -> list[Download]:
 
 
 def has_work(run: Run, source: int, fetch: Download) -> bool:
-    """Whether a file must be copied into the store, or converted once for all of its parts."""
+    """Whether a file must be copied into the store, or converted, if any of its parts is read.
+
+    Whether cached facts make that needless takes a pass over their rows, which is left to the job.
+    """
     location = location_of(fetch.file)
     if location.is_copied:
-        if not location.has_copy(run.store, fetch.file):
+        if not is_downloaded(run.store, fetch.file) or has_spare_download(run.store, fetch.file):
             return True
     elif len(fetch.parts) == 1 and not needs_conversion(fetch.file.name):
         # Not worth a request to find out: if it is needed after all, `process` does it.
@@ -67,8 +74,7 @@ def has_work(run: Run, source: int, fetch: Download) -> bool:
 
 def bytes_to_fetch(run: Run, fetch: Download) -> int:
     """How much of a file has still to cross the network, in this stage or when it is read."""
-    location = location_of(fetch.file)
-    if location.is_local or location.has_copy(run.store, fetch.file):
+    if location_of(fetch.file).is_local or is_downloaded(run.store, fetch.file):
         return 0
     return fetch_size(fetch)
 
@@ -86,14 +92,18 @@ def _wants_whole(fetch: Download) -> bool:
     return not fetch.is_sampled or costs_whole(fetch.file) or 2 * wanted > fetch.file.size
 
 
-def _fetch(task_ref: TaskRef, fetch: Download, advance: ProgressCallback) -> None:
-    run = open_run(task_ref)
-    options = read_options(run.recipe(task_ref.source))
+def _fetch(task_ref: TaskRef, planned: Download, advance: ProgressCallback) -> None:
+    run, source = open_run(task_ref), task_ref.source
+    fetch = Download(planned.file, _parts_to_read(run, source, planned.parts))
+    if not fetch.parts:
+        return
+    options = read_options(run.recipe(source))
     location = location_of(fetch.file)
     wants_whole = _wants_whole(fetch)
 
     def fetch_all() -> None:
-        if location.is_copied and wants_whole:
+        is_unpacked = unpack_download(run.store, fetch.file, advance) is not None
+        if location.is_copied and wants_whole and not is_unpacked:
             location.open_whole(run.store, fetch.file, advance)
         make_splittable(run.store, fetch.file, options, fetch.is_sampled)
         if location.is_copied and not wants_whole:
@@ -101,5 +111,15 @@ def _fetch(task_ref: TaskRef, fetch: Download, advance: ProgressCallback) -> Non
                 fetch_ranges(run.store, part, options)
                 advance(part.size)
 
-    with source_context(run.blend.sources[task_ref.source].name, fetch.file.name):
+    with source_context(run.blend.sources[source].name, fetch.file.name):
         retry_on_corruption(fetch_all)
+
+
+def _parts_to_read(run: Run, source: int, parts: list[Part]) -> list[Part]:
+    """Those that lack a fact. `process` decides on the others without opening their file."""
+
+    def must_be_read(part: Part) -> bool:
+        missing = missing_facts(run, source, part)
+        return missing is None or bool(missing)
+
+    return list(compress(parts, map_hiding_waits(must_be_read, parts)))

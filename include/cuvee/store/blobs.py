@@ -1,6 +1,7 @@
 """Bytes that can be read by range, wherever they lie."""
 
 import io
+from collections.abc import Iterable
 from typing import Protocol
 
 from cuvee.store import Store
@@ -28,6 +29,39 @@ class StoredBlob:
         if start >= self.size:
             return b""
         return self._store.read(self._key, start, min(end, self.size))
+
+
+class Prefetched:
+    """A blob of which some ranges are fetched at once, so that reads within them cost nothing."""
+
+    def __init__(self, blob: Blob, ranges: Iterable[range] = ()) -> None:
+        self.size = blob.size
+        self._blob = blob
+        self.fetch(ranges)
+
+    def fetch(self, ranges: Iterable[range]) -> None:
+        """Hold these ranges in place of any earlier ones, at the cost of one read for each."""
+        self._held: list[tuple[int, bytes]] = []
+        for wanted in ranges:
+            self._held.append((wanted.start, self._blob.read(wanted.start, wanted.stop)))
+
+    def read(self, start: int, end: int) -> bytes:
+        end = min(end, self.size)
+        for held_start, data in self._held:
+            if held_start <= start and end <= held_start + len(data):
+                return data[start - held_start : end - held_start]
+        return self._blob.read(start, end)
+
+
+def joined_ranges(ranges: Iterable[range], largest_gap: int) -> list[range]:
+    """The fewest ranges that cover these, and nothing else but gaps of up to that size."""
+    joined: list[range] = []
+    for wanted in sorted(filter(None, ranges), key=lambda wanted: wanted.start):
+        if joined and wanted.start - joined[-1].stop <= largest_gap:
+            joined[-1] = range(joined[-1].start, max(joined[-1].stop, wanted.stop))
+        else:
+            joined.append(wanted)
+    return joined
 
 
 class BlobReader(io.RawIOBase):

@@ -29,6 +29,8 @@ class _Index(Struct, frozen=True):
     size: int
     chunk_size: int
     chunks: list[str]
+    content_size: int = 0
+    """If the bytes are compressed frames, the size of what those hold."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,13 @@ def open_chunked(store: Store, folder: str) -> ChunkedFile | None:
     return None if index is None else ChunkedFile(store, folder, index)
 
 
+def remove_chunked(store: Store, folder: str) -> None:
+    """Remove a file, its index first. What another process is still writing there is left."""
+    names = store.children(folder)
+    for name in sorted(names, key=lambda name: name != "index.json"):
+        store.delete(f"{folder}/{name}")
+
+
 class ChunkedWriter(io.RawIOBase):
     """Writes a `ChunkedFile`, which exists once `commit` has returned."""
 
@@ -108,12 +117,12 @@ class ChunkedWriter(io.RawIOBase):
             del self._buffer[:CHUNK_SIZE]
         return len(data)
 
-    def commit(self) -> ChunkedFile:
+    def commit(self, content_size: int = 0) -> ChunkedFile:
         """Write the last chunk and the index."""
         size = self.tell()
         if self._buffer:
             self._put(self._buffer)
-        index = _Index(size, CHUNK_SIZE, self._chunks)
+        index = _Index(size, CHUNK_SIZE, self._chunks, content_size)
         cache_value(self._store, f"{self._folder}/index.json", index)
         return ChunkedFile(self._store, self._folder, index)
 

@@ -106,6 +106,9 @@ class Location(ABC):
         """Whether all of a file has been downloaded into the store."""
         return False
 
+    def remove_copy(self, store: Store, file: SourceFile) -> None:  # noqa: B027
+        """Remove what was downloaded of a compressed file, whose content the store now has."""
+
     def serves_ranges(self, file: SourceFile) -> bool:
         """Whether a range of the file costs less to fetch than all of it."""
         return True

@@ -7,16 +7,18 @@ from functools import partial
 from itertools import chain
 
 from cuvee.core.errors import damaged_file
-from cuvee.core.units import MIB
+from cuvee.core.units import KIB, MIB
 from cuvee.sources.readers import json_shape, plain_text, sniffing, tables
 from cuvee.sources.readers.compression import compression_of, decompressed
-from cuvee.sources.readers.jsonl import Positions
+from cuvee.sources.readers.jsonl import Positions, carried_offset
 from cuvee.sources.readers.lines import ByteStream
 from cuvee.sources.readers.options import ReadOptions
 from cuvee.spec.listing import SourceFile
 from cuvee.store.blobs import Blob
+from cuvee.store.frames import Excerpt
 
 _READ_SIZE = 4 * MIB
+_TRACED_SIZE = 4 * KIB
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,33 @@ class Content:
             case _:
                 return self.stream()
 
+    def traced(self, options: ReadOptions, size: int) -> Iterator[Excerpt]:
+        """What `converted` gives, with the range of the stream's `size` bytes that each is from."""
+        if self.positions == "carried":
+            return _traced_records(self.converted(options), size)
+        return _traced_in_place(self.converted(options))
+
+
+def _traced_in_place(chunks: Iterator[bytes]) -> Iterator[Excerpt]:
+    start = 0
+    for data in chunks:
+        yield Excerpt(data, base_start=start, base_end=start + len(data))
+        start += len(data)
+
+
+def _traced_records(records: Iterator[bytes], size: int) -> Iterator[Excerpt]:
+    """Runs of records, each of which reaches to the offset that the next one carries."""
+    held = bytearray()
+    start = 0
+    for record in records:
+        if len(held) >= _TRACED_SIZE:
+            end = carried_offset(record)
+            yield Excerpt(bytes(held), base_start=start, base_end=end)
+            held.clear()
+            start = end
+        held += record
+    yield Excerpt(bytes(held), base_start=start, base_end=size)
+
 
 def content_of(blob: Blob, file: SourceFile) -> Content:
     """Recognise a file by its first bytes. It is an error if it is not data."""
@@ -77,6 +106,11 @@ def content_of(blob: Blob, file: SourceFile) -> Content:
 def has_compression(blob: Blob) -> bool:
     """Whether a file is compressed, whatever its name says."""
     return compression_of(blob.read(0, sniffing.HEAD_SIZE)) is not None
+
+
+def has_one_compression(blob: Blob, file: SourceFile) -> bool:
+    """Whether a file is compressed, and its decompressed bytes would be read just as it is."""
+    return has_compression(blob) and compression_of(_head(partial(unpacked, blob, file))) is None
 
 
 def unpacked(blob: Blob, file: SourceFile) -> Iterator[bytes]:

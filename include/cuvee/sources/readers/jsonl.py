@@ -18,8 +18,9 @@ from cuvee.core.units import KIB
 from cuvee.sources.readers.json_shape import DEEPEST, too_deep_lines
 from cuvee.sources.readers.options import ReadOptions
 from cuvee.sources.readers.rows import BATCH_SIZE, Blocks, RowBatch
+from cuvee.sources.readers.sniffing import HEAD_SIZE
 from cuvee.spec.reasons import Dropped, RowError
-from cuvee.store.blobs import Blob
+from cuvee.store.blobs import Blob, Prefetched
 
 # Read only this far past a block at first, or a small sample would download several times its size.
 _FIRST_OVERRUN = 2 * KIB
@@ -53,28 +54,60 @@ def carried_record(offset: int, line: int, values: dict[str, Any]) -> bytes:
         return json.dumps(record).encode() + b"\n"
 
 
+def carried_offset(record: bytes) -> int:
+    """The offset that `carried_record` was given."""
+    _, _, rest = record.rpartition(f'"{OFFSET}":'.encode())
+    return int(rest.partition(b",")[0])
+
+
 def read_blocks(
-    blob: Blob, blocks: Blocks, options: ReadOptions, positions: Positions, is_local: bool
+    blob: Blob,
+    blocks: Blocks,
+    options: ReadOptions,
+    positions: Positions,
+    is_local: bool,
+    prefetch: bool = False,
 ) -> Iterator[RowBatch]:
     """The rows of some blocks. A row belongs to the block in which its line starts."""
     if positions == "carried":
         # Converted rows were measured at their source, and have since grown by JSON's escapes.
         options = replace(options, longest=6 * options.longest + KIB)
-    for chunk in block_chunks(blob, blocks, options.longest, is_local):
+    for chunk in block_chunks(blob, blocks, options.longest, is_local, prefetch):
         yield parse_chunk(chunk, options, blob.size, positions)
 
 
-def block_chunks(blob: Blob, blocks: Blocks, longest: int, is_local: bool) -> Iterator[LineChunk]:
-    """The lines of some blocks, unparsed. Over a network, several blocks are fetched at once."""
+def block_chunks(
+    blob: Blob, blocks: Blocks, longest: int, is_local: bool, prefetch: bool = False
+) -> Iterator[LineChunk]:
+    """The lines of some blocks, unparsed. Over a network, several blocks are fetched at once.
+
+    With `prefetch`, each is fetched in one request, with a margin in which its last line may end.
+    """
+    spans = blocks.spans(blob.size)
+    margin = _margin(blob, blob.size // blocks.total) if prefetch else 0
 
     def chunks_in(span: range) -> Iterator[LineChunk]:
-        if span:
-            yield from line_chunks(blob, span.start, span.stop, longest)
+        if not span:
+            return
+        source = blob
+        if prefetch:
+            source = Prefetched(blob, [range(max(span.start - 1, 0), span.stop + margin)])
+        yield from line_chunks(source, span.start, span.stop, longest)
 
-    spans = blocks.spans(blob.size)
     if is_local or len(spans) == 1:
         return chain.from_iterable(map(chunks_in, spans))
     return chain.from_iterable(read_ahead(lambda span: list(chunks_in(span)), spans))
+
+
+def _margin(blob: Blob, block_size: int) -> int:
+    """How far past a block its last line is very likely to end, going by the file's first lines."""
+    longest_line = max(map(len, blob.read(0, HEAD_SIZE).split(b"\n")))
+    wanted = max(8 * longest_line, block_size // 16)
+    # `line_chunks` doubles its reach with each read, so a margin between two would be wasted.
+    margin = _FIRST_OVERRUN
+    while margin < wanted:
+        margin *= 2
+    return margin
 
 
 def line_chunks(blob: Blob, start: int, end: int, longest: int) -> Iterator[LineChunk]:

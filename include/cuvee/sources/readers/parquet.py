@@ -17,10 +17,12 @@ from cuvee.core.units import MIB
 from cuvee.sources.readers.options import ReadOptions, present_columns
 from cuvee.sources.readers.rows import BATCH_SIZE, Blocks, RowBatch
 from cuvee.spec.reasons import Dropped, RowError
-from cuvee.store.blobs import Blob, BlobReader
+from cuvee.store.blobs import Blob, BlobReader, Prefetched, joined_ranges
 
 _LARGEST_GROUP = 128 * MIB
 _FEWEST_GROUPS_TO_SAMPLE = 8
+# About what S3 sends in the time that it takes to answer a request.
+_LARGEST_GAP = MIB
 # Dictionary encoding hides how large rows are, so decode few at a time.
 _ROWS_AT_ONCE = 128
 
@@ -65,18 +67,27 @@ def wanted_tables(
 
 
 def write_groups(target: io.RawIOBase, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    """Write a Parquet file that is quick to read, with a row group for each table."""
-    with pq.ParquetWriter(target, schema, compression="lz4", write_statistics=False) as writer:
+    """Write a Parquet file with a row group for each table, and each page compressed by itself."""
+    with pq.ParquetWriter(target, schema, compression="zstd", write_statistics=False) as writer:
         for table in tables:
             writer.write_table(table)
 
 
 def read_blocks(
-    blob: Blob, blocks: Blocks, options: ReadOptions, origin: str, by_rows: bool = False
+    blob: Blob,
+    blocks: Blocks,
+    options: ReadOptions,
+    origin: str,
+    by_rows: bool = False,
+    prefetch: bool = False,
 ) -> Iterator[RowBatch]:
-    """The rows of some blocks. A block is a share of the row groups, or `by_rows`, of the rows."""
+    """The rows of some blocks. A block is a share of the row groups, or `by_rows`, of the rows.
+
+    With `prefetch`, each block's wanted columns are fetched in one request, unless they lie apart.
+    """
     with translate_errors(origin):
-        file = open_parquet(blob)
+        source = Prefetched(blob)
+        file = open_parquet(source)
         columns = present_columns(file.schema_arrow.names, options, origin)
         starts = _group_starts(file)
         if by_rows:
@@ -84,8 +95,27 @@ def read_blocks(
         else:
             group_spans = blocks.spans(file.num_row_groups)
             row_spans = [range(starts[span.start], starts[span.stop]) for span in group_spans]
-        for rows in row_spans:
-            yield from _read_rows(file, starts, rows, columns, options)
+        for rows in filter(None, row_spans):
+            groups = range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop))
+            if prefetch:
+                source.fetch(_byte_ranges(file, groups, columns))
+            yield from _read_rows(file, starts, groups, rows, columns, options)
+
+
+def _byte_ranges(file: pq.ParquetFile, groups: range, columns: list[str]) -> list[range]:
+    """Where these groups keep these columns. A gap is bridged if it costs less than a request."""
+    nested_in = tuple(f"{name}." for name in columns)
+    ranges = []
+    for group in map(file.metadata.row_group, groups):
+        for chunk in map(group.column, range(group.num_columns)):
+            if chunk.path_in_schema in columns or chunk.path_in_schema.startswith(nested_in):
+                start = chunk.data_page_offset
+                if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
+                    start = chunk.dictionary_page_offset
+                # Any other place is damage, which pyarrow reports when it comes to it.
+                if start >= 0:
+                    ranges.append(range(start, start + chunk.total_compressed_size))
+    return joined_ranges(ranges, _LARGEST_GAP)
 
 
 def _group_starts(file: pq.ParquetFile) -> list[int]:
@@ -95,12 +125,14 @@ def _group_starts(file: pq.ParquetFile) -> list[int]:
 
 
 def _read_rows(
-    file: pq.ParquetFile, starts: list[int], rows: range, columns: list[str], options: ReadOptions
+    file: pq.ParquetFile,
+    starts: list[int],
+    groups: range,
+    rows: range,
+    columns: list[str],
+    options: ReadOptions,
 ) -> Iterator[RowBatch]:
     """Decode the row groups that hold these rows, and leave out their other rows."""
-    if not rows:
-        return
-    groups = range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop))
     position = starts[groups.start]
     for table in _tables(file, groups, columns, BATCH_SIZE):
         start = max(position, rows.start)

@@ -12,13 +12,21 @@ from cuvee.sources.locations.hub import hf_cache, transfer
 from cuvee.sources.raw import raw_folder
 from cuvee.spec.listing import SourceFile
 from cuvee.store import Store
-from cuvee.store.chunked import ChunkedFile, ChunkedWriter, open_chunked
+from cuvee.store.chunked import ChunkedFile, ChunkedWriter, open_chunked, remove_chunked
 from cuvee.store.sealed import read_sealed, write_sealed
 
 
 def downloaded(store: Store, file: SourceFile) -> ChunkedFile | None:
     """The store's copy of the whole file, if it has one."""
     return open_chunked(store, f"{raw_folder(file)}/whole")
+
+
+def remove_download(store: Store, file: SourceFile) -> None:
+    """Remove the store's copy of the whole file, and any ranges of it."""
+    remove_chunked(store, f"{raw_folder(file)}/whole")
+    ranges = f"{raw_folder(file)}/ranges"
+    for name in store.children(ranges):
+        store.delete(f"{ranges}/{name}")
 
 
 def download(

@@ -8,7 +8,7 @@ from cuvee.core.hashing import digest
 from cuvee.core.jobs import ProgressCallback, no_progress
 from cuvee.sources.locations.base import Entry, Location
 from cuvee.sources.locations.hub import client as hub_client
-from cuvee.sources.locations.hub.download import HubRanges, download, downloaded
+from cuvee.sources.locations.hub.download import HubRanges, download, downloaded, remove_download
 from cuvee.sources.locations.hub.listing import repo_files, require_hashes
 from cuvee.sources.locations.hub.transfer import is_in_git, split_address
 from cuvee.spec.listing import SourceFile
@@ -59,6 +59,9 @@ class Hub(Location):
 
     def has_copy(self, store: Store, file: SourceFile) -> bool:
         return downloaded(store, file) is not None
+
+    def remove_copy(self, store: Store, file: SourceFile) -> None:
+        remove_download(store, file)
 
     def serves_ranges(self, file: SourceFile) -> bool:
         return not is_in_git(file)
