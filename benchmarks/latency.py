@@ -26,8 +26,7 @@ REPOSITORY = Path(__file__).parents[1]
 HISTORY = """
 import json, sys
 from pathlib import Path
-from cuvee.runners.local import build
-from cuvee.spec.requests import Request
+from cuvee.runners.local import Request, build
 
 path, store, count = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 blend = json.loads(path.read_text())

@@ -12,6 +12,7 @@ from cuvee.core.errors import SourceError
 from cuvee.core.threads import read_ahead, side_by_side
 from cuvee.core.work import Work, count_work, counting_work
 from cuvee.parts import build
+from cuvee.parts.ledger import PublishedLedger
 from cuvee.releases.finding import find_row, find_text
 from cuvee.releases.gc import collect
 from cuvee.releases.history import releases_of
@@ -165,6 +166,19 @@ def test_sources_of_one_dataset_are_listed_at_once_and_at_one_commit(project, hu
     monkeypatch.setattr(pins, "pin_dataset", watched)
     assert [source["name"] for source in project.build().sources] == names
     assert asked == ["acme/web"]
+
+
+def test_a_search_reads_ledgers_at_the_same_moment(histories, monkeypatch):
+    """With real threads, because a count of round trips cannot see a lock."""
+    read, together = PublishedLedger.read, threading.Barrier(2, timeout=60)
+
+    def read_together(ledger, group, columns=None):
+        if columns is None:
+            together.wait()
+        return read(ledger, group, columns)
+
+    monkeypatch.setattr(PublishedLedger, "read", read_together)
+    assert COMMANDS["text"](histories[0]).matches
 
 
 def test_a_shared_ledger_is_traced_as_each_release_has_it(project):

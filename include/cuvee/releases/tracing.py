@@ -1,8 +1,8 @@
 """`cuvee trace`: from a position in a release to its source row."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Trace(Struct, frozen=True):
     """What Energon calls a sample of a tar."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class LedgerGroup:
     """A row group of a source's ledger, with what is needed to place its rows in the shards."""
 
@@ -55,10 +55,15 @@ class LedgerGroup:
     splits: NDArray[np.int8]
     documents_before: dict[str, int]
     """In the ledger, for each split."""
+    _rows: pa.Table | None = field(default=None, init=False)
 
-    @cached_property
+    @property
     def rows(self) -> pa.Table:
-        return self.read(None)
+        """All of its columns, read when they are first needed."""
+        # Not a `cached_property`: before Python 3.12, all instances would share one lock.
+        if self._rows is None:
+            self._rows = self.read(None)
+        return self._rows
 
     def place(self, row: int) -> tuple[Shard, int] | None:
         """Find a row's shard and its document there. None if it was dropped or has no tokens."""
