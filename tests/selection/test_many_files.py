@@ -6,7 +6,7 @@ from itertools import islice
 import pytest
 
 from cuvee.core.units import GIB, MIB
-from cuvee.sources import cuts
+from cuvee.sources import conversion, cuts
 from cuvee.sources.cuts import SplitInfo
 from cuvee.sources.many_files import parts_in_picked_order
 from cuvee.sources.readers import parquet as parquet_reader
@@ -14,7 +14,7 @@ from cuvee.spec.listing import SourceFile
 from cuvee.spec.requests import Request
 from cuvee.stages import plan
 from cuvee.stages.resolve import temporary_run
-from tests.support.data import parquet
+from tests.support.data import parquet, text_rows
 
 
 def listing(count, size=256 * MIB, suffix="parquet", first=0):
@@ -173,3 +173,15 @@ def test_a_larger_cap_extends_a_sample_of_whole_row_groups(project):
     warm = project.build()
     assert warm.texts() == texts[:9]
     assert warm.identity() == project.build("cold").identity()
+
+
+@pytest.mark.full
+def test_one_row_group_of_five_is_downloaded_without_the_others(hub, project, monkeypatch):
+    monkeypatch.setattr(plan, "_PROBE_SIZE", 1000)
+    content = parquet(text_rows(10_000), row_group_size=2000, compression=None)
+    assert len(content) > 4 * conversion._SMALL_FILE
+    hub.commit("acme/web", {f"{number}.parquet": content for number in range(101)})
+    project.blend({"hf_dataset": "acme/web", "files": "*.parquet", "max_samples": 10})
+    assert project.build().rows["kept"] == 10
+    stored = [path.stat().st_size for path in project.store.glob("raw/**/*") if path.is_file()]
+    assert sum(stored) < 0.7 * len(content)

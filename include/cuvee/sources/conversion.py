@@ -49,19 +49,22 @@ class SplittableFile:
 
 
 def make_splittable(
-    store: Store, file: SourceFile, options: ReadOptions, sampled: bool
+    store: Store, file: SourceFile, options: ReadOptions, sampled: bool, picked: bool = False
 ) -> SplittableFile:
     """Open a file, first downloading and converting it if that is needed and not yet done.
 
     If it is `sampled`, only some of its blocks may be read, so it is not downloaded without need.
+    If they are `picked` row groups, it is read in place however few it has.
     """
-    return _Converter(store, file, options, sampled, may_convert=True).splittable()
+    return _Converter(store, file, options, sampled, picked, may_convert=True).splittable()
 
 
-def is_splittable(store: Store, file: SourceFile, options: ReadOptions, sampled: bool) -> bool:
+def is_splittable(
+    store: Store, file: SourceFile, options: ReadOptions, sampled: bool, picked: bool = False
+) -> bool:
     """Whether a file that is at hand can be read in parts with no more converting."""
     try:
-        _Converter(store, file, options, sampled, may_convert=False).splittable()
+        _Converter(store, file, options, sampled, picked, may_convert=False).splittable()
     except (_NotConvertedError, CuveeError):
         # An error is for the job that works on the file to retry or report.
         return False
@@ -83,12 +86,18 @@ class _Converter:
     """Takes one file through the conversions that it needs."""
 
     def __init__(
-        self, store: Store, file: SourceFile, options: ReadOptions, sampled: bool, may_convert: bool
+        self,
+        store: Store,
+        file: SourceFile,
+        options: ReadOptions,
+        sampled: bool,
+        picked: bool,
+        may_convert: bool,
     ) -> None:
         self._store = store
         self._file = file
         self._options = options
-        self._sampled = sampled
+        self._needs_many_groups = sampled and not picked
         self._may_convert = may_convert
         self._location = location_of(file)
         self._is_ranged = sampled and not costs_whole(file)
@@ -137,7 +146,7 @@ class _Converter:
         blob = self._plain(content) if content.is_wrapped else self._original
         if content.format == "parquet":
             with parquet.translate_errors(self._file.uri):
-                if parquet.can_split_in_place(parquet.open_parquet(blob), self._sampled):
+                if parquet.can_split_in_place(parquet.open_parquet(blob), self._needs_many_groups):
                     return SplittableFile(blob, "parquet", is_remote=self._is_remote(blob))
         return SplittableFile(self._regrouped(blob, content), "parquet", is_regrouped=True)
 

@@ -41,11 +41,13 @@ class Part(Struct, frozen=True):
     count: int
     seed: int | None = None
     """With a seed, `first` and `count` refer to the file's permuted blocks."""
+    is_picked_group: bool = False
+    """It is a sampled row group of a file that has few, and has the rows of the unsampled part."""
 
     @property
     def is_sampled(self) -> bool:
         """Whether it belongs to a sample, which may never come to the rest of the file."""
-        return self.seed is not None
+        return self.seed is not None or self.is_picked_group
 
     @property
     def size(self) -> int:
@@ -194,7 +196,7 @@ def sampled_parts(file: SourceFile, info: SplitInfo, seed: int) -> Iterator[tupl
     if info.has_few_groups:
         # These parts have no seed. With one, they would stand for shares of a regrouped copy.
         for before, group in enumerate(permutation(info.blocks, _salt(file, seed)).tolist()):
-            yield before + offset, Part(file, info.blocks, first=group, count=1)
+            yield before + offset, Part(file, info.blocks, group, count=1, is_picked_group=True)
         return
     most_blocks = max(PART_SIZE * info.blocks // max(content_size(file), 1), 1)
     first, count = 0, 1

@@ -14,14 +14,14 @@ from cuvee.store import Store
 
 def read_part(store: Store, part: Part, options: ReadOptions) -> Iterator[RowBatch]:
     """A part's rows, in batches of a few megabytes. A bad row is in its batch's `errors`."""
-    opened = make_splittable(store, part.file, options, part.is_sampled)
+    opened = make_splittable(store, part.file, options, part.is_sampled, part.is_picked_group)
     batches = _read_blocks(opened, part, options)
     return with_media(batches, store, part.file, options, opened.archive)
 
 
 def fetch_ranges(store: Store, part: Part, options: ReadOptions) -> None:
     """Download the ranges that `read_part` will ask for, by asking for them."""
-    opened = make_splittable(store, part.file, options, part.is_sampled)
+    opened = make_splittable(store, part.file, options, part.is_sampled, part.is_picked_group)
     if is_downloaded(store, part.file):
         return
     reads: Iterator[object]

@@ -34,6 +34,11 @@ class Download(Struct, frozen=True):
         """Whether the parts are a sample of the file."""
         return self.parts[0].is_sampled
 
+    @property
+    def is_picked(self) -> bool:
+        """Whether they are row groups of a file that has few."""
+        return self.parts[0].is_picked_group
+
 
 def download(task_ref: TaskRef) -> list[Job]:
     """A job for each file that the plan stage gave to this batch."""
@@ -69,7 +74,7 @@ def has_work(run: Run, source: int, fetch: Download) -> bool:
         # Not worth a request to find out: if it is needed after all, `process` does it.
         return False
     options = read_options(run.recipe(source))
-    return not is_splittable(run.store, fetch.file, options, fetch.is_sampled)
+    return not is_splittable(run.store, fetch.file, options, fetch.is_sampled, fetch.is_picked)
 
 
 def bytes_to_fetch(run: Run, fetch: Download) -> int:
@@ -105,7 +110,7 @@ def _fetch(task_ref: TaskRef, planned: Download, advance: ProgressCallback) -> N
         is_unpacked = unpack_download(run.store, fetch.file, advance) is not None
         if location.is_copied and wants_whole and not is_unpacked:
             location.open_whole(run.store, fetch.file, advance)
-        make_splittable(run.store, fetch.file, options, fetch.is_sampled)
+        make_splittable(run.store, fetch.file, options, fetch.is_sampled, fetch.is_picked)
         if location.is_copied and not wants_whole:
             for part in fetch.parts:
                 fetch_ranges(run.store, part, options)
