@@ -67,6 +67,7 @@ bench: .venv/.trainer $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.sharding
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.parsing
 
 .venv/.cluster: requirements-cluster.txt | $(INSTALLED)

@@ -376,3 +376,12 @@ def test_a_plan_says_which_facts_are_missing_and_why(change, project):
         "the tokens of texts, for up to 60 rows: "
         "cached only for another tokenizer, template or setting of tokenizing"
     ]
+
+
+def test_a_corrected_reader_converts_a_file_again(change, project, monkeypatch):
+    project.write("web.csv", data.table([["text"], *([text] for text in data.sentences(9))]))
+    change(sources=["web.csv"])
+    copies = set(project.store.glob("raw/*/*/index.json"))
+    monkeypatch.setitem(recipe.FACT_VERSIONS, "rows", 2)
+    assert change(sources=["web.csv"]).tokenized == 9
+    assert set(project.store.glob("raw/*/*/index.json")) > copies

@@ -86,7 +86,7 @@ def all_row_groups(
         with source_context(run.blend.sources[shard_plan.source].name):
             for group in row_groups(run, shard_plan):
                 yield group
-                # Keeps the run's leases alive, and lets the job be stopped.
+                # Lets the job be stopped.
                 advance(0)
         advance(shard_plan.size)
 

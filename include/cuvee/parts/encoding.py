@@ -52,8 +52,11 @@ def tokenizer_of(run: Run) -> Tokenizer | None:
     sha256 = run.resolved.tokenizer.sha256
     tokenizer = _loaded.get(sha256)
     if tokenizer is None:
-        _loaded.clear()
-        tokenizer = _loaded[sha256] = Tokenizer(load_snapshot(run.store, sha256))
+        loaded = Tokenizer(load_snapshot(run.store, sha256))
+        for other in _loaded.keys() - {sha256}:
+            _loaded.pop(other, None)
+        # Threads that load at once must end up with one, because its engine is large.
+        tokenizer = _loaded.setdefault(sha256, loaded)
     return tokenizer
 
 

@@ -21,7 +21,7 @@ from cuvee.sources.readers.content import Content, content_of, has_compression, 
 from cuvee.sources.readers.jsonl import Positions
 from cuvee.sources.readers.options import ReadOptions
 from cuvee.spec.listing import SourceFile
-from cuvee.spec.recipe import ALGORITHM
+from cuvee.spec.recipe import FACT_VERSIONS
 from cuvee.store import Store
 from cuvee.store.blobs import Blob
 from cuvee.store.chunked import ChunkedWriter, open_chunked
@@ -153,7 +153,9 @@ class _Converter:
     def _regrouped(self, blob: Blob, content: Content) -> Blob:
         """The wanted columns in small row groups. Parquet's own pages are this copy's frames."""
         options, origin = self._options, self._file.uri
-        folder = f"{raw_folder(self._file)}/regrouped-{digest(options.columns)}-{ALGORITHM}"
+        folder = (
+            f"{raw_folder(self._file)}/regrouped-{digest(options.columns)}-{FACT_VERSIONS['rows']}"
+        )
         if done := open_chunked(self._store, folder):
             return done
         whole = self._to_convert(blob)

@@ -15,7 +15,7 @@ from cuvee.sources.names import needs_conversion
 from cuvee.sources.raw import raw_folder
 from cuvee.sources.readers.content import has_one_compression, unpacked
 from cuvee.spec.listing import SourceFile
-from cuvee.spec.recipe import ALGORITHM
+from cuvee.spec.recipe import FACT_VERSIONS
 from cuvee.store import Store
 from cuvee.store.blobs import Blob
 from cuvee.store.chunked import remove_chunked
@@ -46,7 +46,7 @@ def write_copy(
 def _folder(file: SourceFile, name: str, base: Blob | None) -> str:
     """Each stored form has its own folder, so that no version can take one for another."""
     form = "frames" if base is None else "differences"
-    return f"{raw_folder(file)}/{name}-{ALGORITHM}-{form}"
+    return f"{raw_folder(file)}/{name}-{FACT_VERSIONS['rows']}-{form}"
 
 
 def unpacked_download(store: Store, file: SourceFile) -> Blob | None:

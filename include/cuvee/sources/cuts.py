@@ -21,7 +21,7 @@ from cuvee.sources.names import is_compressed, named_format, needs_conversion
 from cuvee.sources.raw import raw_folder
 from cuvee.sources.readers.sniffing import HEAD_SIZE
 from cuvee.spec.listing import SourceFile
-from cuvee.spec.recipe import ALGORITHM
+from cuvee.spec.recipe import FACT_VERSIONS
 from cuvee.store import Store
 from cuvee.store.sealed import cache_value, cached_value
 
@@ -108,7 +108,7 @@ def split_info(store: Store, file: SourceFile) -> SplitInfo:
     """How to sample a file. Only Parquet needs more than the listing: its footer, once."""
     if not has_footer(file):
         return split_info_by_size(file, whole=is_listed_as_whole(file))
-    key = f"{raw_folder(file)}/row-groups-{ALGORITHM}.json"
+    key = f"{raw_folder(file)}/row-groups-{FACT_VERSIONS['rows']}.json"
     groups = cached_value(store, key, int)
     if groups is None:
         found = _read_footer(store, file)
@@ -123,7 +123,7 @@ def split_info_among_many(store: Store, file: SourceFile) -> SplitInfo:
     """How to sample one of many files, whose row groups together are enough for a sample."""
     if not has_footer(file):
         return split_info(store, file)
-    key = f"{raw_folder(file)}/split-info-{ALGORITHM}.json"
+    key = f"{raw_folder(file)}/split-info-{FACT_VERSIONS['rows']}.json"
     info = cached_value(store, key, SplitInfo)
     if info is None:
         info = _read_footer(store, file)

@@ -11,6 +11,7 @@ import heapq
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -117,7 +118,7 @@ def read_further_ahead(function: Callable[[A], B], items: Iterable[A]) -> Iterat
     used = 0
     with ThreadPoolExecutor(_THREADS) as pool:
         for item in items:
-            waiting.append(pool.submit(function, item))
+            waiting.append(pool.submit(copy_context().run, function, item))
             if len(waiting) > min(used // _RESULTS_PER_THREAD, _THREADS - 1):
                 yield waiting.popleft().result()
                 used += 1
