@@ -335,6 +335,7 @@ def clean_environment(monkeypatch):
         pytest.param(1, "main", marks=pytest.mark.full),
     ],
 )
+@pytest.mark.full
 def test_the_calling_program_is_left_alone(project, workers, place):
     write_mix(project)
     # Pins the tokenizer, which would take the new process seconds.

@@ -8,8 +8,6 @@ The names below come from `cuvee.api`, which is imported when one of them is fir
 
 from typing import TYPE_CHECKING
 
-from cuvee.core.version import __version__ as __version__
-
 __all__ = [
     "CuveeError",
     "Plan",
@@ -36,9 +34,14 @@ if TYPE_CHECKING:
         plan,
         preview,
     )
+    from cuvee.core.version import __version__ as __version__
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            from cuvee.core.version import __version__
+
+            return __version__
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         import cuvee.api
@@ -46,4 +49,4 @@ else:
         return getattr(cuvee.api, name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, "__version__"})

@@ -37,8 +37,9 @@ def test_plan_and_build_say_what_is_computed_again(project, capsys):
     options = {"blend": project.path, "store": str(project.store)}
     authoring.plan(**options)
     (source,) = project.plan()
-    (fact,) = source.missing_facts
-    assert capsys.readouterr().out.endswith(f"data: {source.why_not_cached[0]}\n  missing {fact}\n")
+    step, later = source.missing_facts
+    expected = f"data: {source.why_not_cached[0]}\n  missing {step}\n  missing {later}\n"
+    assert capsys.readouterr().out.endswith(expected)
     building.build(**options, workers=1)
     assert "; 0 tokenized and 5 given to filters, of 5 rows read." in capsys.readouterr().out
 

@@ -60,6 +60,7 @@ def written(release, split):
     return release.store.read(file.path).decode()
 
 
+@pytest.mark.full
 def test_it_is_built_shown_verified_and_kept(project, team):
     release = team.build(lengths={"width": 6}, jsonl=None)
     for shard in release.manifest.sources[0].shards:

@@ -164,6 +164,7 @@ def test_a_file_that_no_release_names_is_replaced(project, published):
     assert shared_files(project.build()) == expected
 
 
+@pytest.mark.full
 def test_a_manifest_does_not_depend_on_what_the_store_has_built(project):
     formats = ["npy", ["parquet", "npy"], "parquet", ["npy", "parquet"], "npy"]
     choices = [{"packed": {"length": 96, "format": one}} for one in formats]

@@ -125,6 +125,7 @@ def test_a_build_removes_the_download_that_an_interrupted_one_left(project, stor
 
 
 @pytest.mark.parametrize("suffix", ["jsonl.gz", pytest.param("parquet", marks=pytest.mark.full)])
+@pytest.mark.full
 def test_what_needs_a_download_again_once_it_is_dropped(project, hub, suffix):
     files = {}
     for number in range(5):

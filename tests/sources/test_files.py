@@ -57,6 +57,7 @@ def test_every_form_gives_every_row_in_order(project, name):
 
 
 @pytest.mark.parametrize("name", FORMS)
+@pytest.mark.full
 def test_a_sample_of_everything_gives_every_row_once(project, name, monkeypatch):
     monkeypatch.setattr(cuts, "_SMALLEST_BLOCK", 1000)
     texts = project.build_file(FORMS[name], name, max_samples="1M").texts()

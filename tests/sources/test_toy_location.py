@@ -36,6 +36,7 @@ def built(cuvee, project):
     return json.loads(manifest.read_text())
 
 
+@pytest.mark.full
 def test_a_blend_checks_locks_and_builds(project, cuvee):
     project.write("far/corpus/web/a.jsonl", text_rows(30, seed=1))
     project.write("far/corpus/web/deep/b.jsonl.gz", gzip.compress(jsonl(text_rows(20, seed=2))))

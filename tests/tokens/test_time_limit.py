@@ -109,6 +109,7 @@ def test_the_first_row_past_the_limit_fails_the_build(project, short_limit, outp
         project.build_file(rows, content_field="messages", blend=blend)
 
 
+@pytest.mark.full
 def test_a_template_that_never_ends_fails_under_the_stated_limit(project):
     project.write("template.jinja", NESTED)
     blend = {"chat_template": "template.jinja"}

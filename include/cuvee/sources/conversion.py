@@ -153,9 +153,8 @@ class _Converter:
     def _regrouped(self, blob: Blob, content: Content) -> Blob:
         """The wanted columns in small row groups. Parquet's own pages are this copy's frames."""
         options, origin = self._options, self._file.uri
-        folder = (
-            f"{raw_folder(self._file)}/regrouped-{digest(options.columns)}-{FACT_VERSIONS['rows']}"
-        )
+        name = f"regrouped-{digest(options.columns)}-{FACT_VERSIONS['rows']}"
+        folder = f"{raw_folder(self._file)}/{name}"
         if done := open_chunked(self._store, folder):
             return done
         whole = self._to_convert(blob)

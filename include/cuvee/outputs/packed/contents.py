@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from cuvee.outputs.packed.pack_files import read_group
 
@@ -20,7 +21,8 @@ def parquet_digest(path: Path) -> str:
         for group in range(file.num_row_groups):
             packs = read_group(file, group)
             sequences = packs.sequences
-            columns = (sequences.ids, sequences.masks, sequences.lengths, packs.counts)
+            columns: list[NDArray[Any]] = [sequences.ids, sequences.masks, sequences.lengths]
+            columns.append(packs.counts)
             for hasher, values in zip(hashers, columns, strict=True):
                 hasher.update(values.astype("<i8").tobytes())
     return "".join(hasher.hexdigest() for hasher in hashers)
