@@ -12,3 +12,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CUVEE_CACHE", str(tmp_path / "trainer-cache"))
+
+
+@pytest.fixture(autouse=True)
+def _fresh_boto3_session(monkeypatch):
+    """Megatron uses boto3's default session, which would keep an earlier test's credentials."""
+    monkeypatch.setattr("boto3.DEFAULT_SESSION", None)

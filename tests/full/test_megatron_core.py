@@ -11,7 +11,7 @@ from tests.support.megatron import as_blend, megatron_datasets
 @pytest.mark.parametrize("vocabulary", ["tiny", "tekken"])
 def test_shards_equal_what_megatrons_builder_writes(project, fixtures, vocabulary, monkeypatch):
     import torch
-    from index.core.datasets.indexed_dataset import DType, IndexedDatasetBuilder
+    from megatron.core.datasets.indexed_dataset import DType, IndexedDatasetBuilder
 
     monkeypatch.setattr(index, "_ENTRIES_AT_ONCE", 7)
     if vocabulary != "tiny":
