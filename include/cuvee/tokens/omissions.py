@@ -45,7 +45,7 @@ def omissions(
     messages: Messages, has_tools: bool, text: str, habits: TemplateHabits, reasoning_kept: bool
 ) -> set[Changed]:
     """Name what a conversation has that its rendered `text` lacks, for the ledger."""
-    found = set()
+    found, search = set(), _Search(text)
     if has_tools and habits.omits_tools:
         found.add(Changed.TOOLS_OMITTED)
     for message in messages:
@@ -53,24 +53,36 @@ def omissions(
         reasoning = message.get("reasoning_content")
         if reasoning and not reasoning_kept:
             found.add(Changed.REASONING_STRIPPED)
-        elif reasoning and not _shown(reasoning, text):
+        elif reasoning and not search.finds(reasoning):
             found.add(Changed.REASONING_OMITTED)
         if "</think>" in content and message["role"] == "assistant":
             thought, _, content = content.rpartition("</think>")
-            if not _shown(thought.replace("<think>", "", 1), text):
+            if not search.finds(thought.replace("<think>", "", 1)):
                 found.add(Changed.REASONING_OMITTED)
-        if not _shown(content, text):
+        if not search.finds(content):
             found.add(Changed.CONTENT_OMITTED)
         if habits.omits_calls and "tool_calls" in message:
             found.add(Changed.TOOL_CALLS_OMITTED)
     return found
 
 
-def _shown(piece: str, text: str) -> bool:
-    """Whether the text has the end of this piece, as it is or escaped as JSON."""
-    # The end, because traces often open with the same words.
-    needle = piece[-_NEEDLE_LENGTH:].strip() or piece.strip()[-_NEEDLE_LENGTH:]
-    if needle in text:
-        return True
-    escaped = encode_basestring(needle)[1:-1]
-    return escaped != needle and escaped in text
+class _Search:
+    """Looks for a conversation's pieces in its text. Most lie just after the one before."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._last_found = 0
+
+    def finds(self, piece: str) -> bool:
+        """Whether the text has the end of this piece anywhere, as it is or escaped as JSON."""
+        text = self._text
+        # The end, because traces often open with the same words.
+        needle = piece[-_NEEDLE_LENGTH:].strip() or piece.strip()[-_NEEDLE_LENGTH:]
+        position = text.find(needle, self._last_found)
+        if position >= 0:
+            self._last_found = position
+            return True
+        if text.find(needle, 0, self._last_found + len(needle)) >= 0:
+            return True
+        escaped = encode_basestring(needle)[1:-1]
+        return escaped != needle and escaped in text

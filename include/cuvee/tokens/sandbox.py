@@ -76,11 +76,16 @@ class _PublicNamespace(Namespace):
     """A namespace that cannot pose as another object by setting its special attributes."""
 
     def __init__(self, /, *pairs: Any, **items: Any) -> None:
-        Namespace.__init__(self)
-        for name, value in dict(*pairs, **items).items():
-            self[name] = value
+        values = dict(*pairs, **items)
+        for name in values:
+            _require_public(name)
+        Namespace.__init__(self, values)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if str(name).startswith("_"):
-            raise SecurityError(f"a template may not set `{name}`")
+        _require_public(name)
         Namespace.__setitem__(self, name, value)
+
+
+def _require_public(name: object) -> None:
+    if str(name).startswith("_"):
+        raise SecurityError(f"a template may not set `{name}`")

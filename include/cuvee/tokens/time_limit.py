@@ -144,6 +144,10 @@ def _checking_each(items: Iterable[Any], limits: RenderLimits) -> Iterator[Any]:
 
 @pass_context
 def _check_size(context: Context, value: Any) -> Any:
+    # Most values are short strings or numbers, and a character takes at most four bytes.
+    kind = type(value)
+    if kind is int or (kind is str and len(value) < LARGEST_VALUE // 8):
+        return value
     if isinstance(value, (str, list, tuple, bytes)) and value.__sizeof__() > LARGEST_VALUE:
         context.parent[LIMITS].check_size(value.__sizeof__())
     return value
