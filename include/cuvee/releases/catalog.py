@@ -1,16 +1,13 @@
 """Opens published releases. A release exists once its manifest does."""
 
-import re
-
 from cuvee.core.errors import StoreError, require_utf8, suggest
 from cuvee.core.threads import MANY_THREADS, read_ahead
 from cuvee.outputs.published import Release, find_release
 from cuvee.releases.pointer import read_latest
-from cuvee.spec.fields import NAME
+from cuvee.spec.fields import NAME, RELEASE_ID
 from cuvee.store import Store, keys
 
 MOVED = "data_blend.txt names the store's earlier location; `cuvee pull` writes one for a new place"
-RELEASE_ID = re.compile(r"[0-9a-f]{12}")
 
 
 def open_release(store: Store, reference: str) -> Release:

@@ -6,8 +6,8 @@ from msgspec.structs import asdict
 
 from cuvee.core.threads import MANY_THREADS, read_ahead
 from cuvee.outputs.published import RunInfo
-from cuvee.releases.catalog import RELEASE_ID
 from cuvee.releases.report import Report, page_of
+from cuvee.spec.fields import RELEASE_ID
 from cuvee.spec.findings import QualityReport, Rejected
 from cuvee.spec.manifest import Manifest
 from cuvee.store import Store, keys

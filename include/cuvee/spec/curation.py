@@ -18,6 +18,7 @@ from cuvee.core.plain_yaml import typed_scalars
 from cuvee.spec.fields import (
     Count,
     Positive,
+    ReleaseName,
     Section,
     Share,
     Size,
@@ -314,11 +315,21 @@ class _Dedup(Section):
     bands: Annotated[int, Field(ge=1, le=64)] = 14
     rows: Annotated[int, Field(ge=1, le=64)] = 8
     words: Annotated[int, Field(ge=1, le=100)] = 5
+    scope: Literal["blend", "source"] = "blend"
+    against: Annotated[tuple[ReleaseName, ...], BeforeValidator(as_list)] = ()
 
     @model_validator(mode="after")
-    def _exact_has_no_settings(self) -> Self:
-        if self.method == "exact" and len(self.model_dump(exclude_defaults=True)) > 1:
+    def _exact_has_no_shape(self) -> Self:
+        shape = self.model_dump(include={"bands", "rows", "words"}, exclude_defaults=True)
+        if self.method == "exact" and shape:
             raise ValueError("has settings that only `method: near` uses")
+        return self
+
+    @model_validator(mode="after")
+    def _releases_are_named_once(self) -> Self:
+        for name in self.against:
+            if self.against.count(name) > 1:
+                raise ValueError(f"is `against` {name} twice")
         return self
 
 

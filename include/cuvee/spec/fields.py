@@ -10,6 +10,7 @@ from cuvee.core.errors import suggest
 from cuvee.core.units import parse_count, parse_size
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+RELEASE_ID = re.compile(r"[0-9a-f]{12}")
 HUB_ID = re.compile(r"[\w][\w.-]*(/[\w][\w.-]*)?", re.ASCII)
 
 
@@ -40,8 +41,27 @@ def _location(location: str) -> str:
     return location
 
 
+def _release_name(name: str) -> str:
+    """Accept only `name@id`, which means the same release for ever, and so needs no pin."""
+    blend, _, release = name.partition("@")
+    if "/" in name:
+        raise FieldError(
+            "should be a release such as `other@3f9c2a71d0be`, not a location",
+            "it must lie in this blend's store; `cuvee pull` copies one into a local store",
+        )
+    if not NAME.fullmatch(blend) or ".." in blend:
+        raise ValueError("should be a release such as `other@3f9c2a71d0be`")
+    if not RELEASE_ID.fullmatch(release):
+        raise FieldError(
+            f"should name one release for good, as `{blend}@` and the 12 characters of its id",
+            f"`cuvee releases {blend}` lists the ids",
+        )
+    return name
+
+
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00-\x1f]*$")]
 Name = Annotated[str, AfterValidator(plain_name)]
+ReleaseName = Annotated[Text, AfterValidator(_release_name)]
 HubId = Annotated[str, AfterValidator(_hub_id)]
 Location = Annotated[Text, AfterValidator(_location)]
 

@@ -86,6 +86,11 @@ def sealed_writer(store: Store, key: str) -> Iterator[SealedWriter]:
         writer.end_page()
 
 
+def sealed_size(size: int) -> int:
+    """What this many bytes take in a store, with their checksums."""
+    return size + -(-size // PAGE_SIZE) * _CHECKSUM_SIZE
+
+
 def write_sealed(store: Store, key: str, data: Bytes) -> None:
     """Cache some bytes."""
     with sealed_writer(store, key) as writer:

@@ -20,9 +20,9 @@ from fastapi import Depends, HTTPException, Request
 
 from cuvee.config.blend_file import BlendFile
 from cuvee.outputs.published import Release, find_release
-from cuvee.releases.catalog import RELEASE_ID
 from cuvee.runners.airflow.connections import credentials
 from cuvee.runners.airflow.discovery import Found, dag_id, find_blends
+from cuvee.spec.fields import RELEASE_ID
 from cuvee.store import Store, open_store
 
 # Each right, in the words of its refusal, as the method and entity that Airflow is asked about.

@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Response
 from cuvee.core.errors import CuveeError
 from cuvee.core.threads import read_ahead
 from cuvee.outputs.published import Release
-from cuvee.releases.catalog import RELEASE_ID, latest_release
+from cuvee.releases.catalog import latest_release
 from cuvee.releases.diff import diff
 from cuvee.releases.failures import failure_report, failures, standing_failure
 from cuvee.releases.history import history
@@ -16,6 +16,7 @@ from cuvee.releases.pointer import read_latest
 from cuvee.releases.promote import promote as promote_release
 from cuvee.releases.report import report_of
 from cuvee.runners.airflow import discovery
+from cuvee.spec.fields import RELEASE_ID
 from cuvee.spec.findings import QualityReport
 from cuvee.store import keys
 from cuvee.web import access, runs
