@@ -188,6 +188,7 @@ def plan(
     with _as_library():
         from cuvee.authoring.dry_run import forecast
         from cuvee.spec.requests import Request
+        from cuvee.stages.against import against_ignored
         from cuvee.stages.resolve import temporary_run
 
         _require_flags(locked=locked, refresh=refresh)
@@ -199,7 +200,7 @@ def plan(
             return Plan(
                 blend=run.blend.name,
                 sources=forecast(run),
-                warnings=run.resolved.warnings,
+                warnings=run.resolved.warnings + against_ignored(run.blend, "plan"),
                 all_tokenized=all(recipe.is_tokenized for recipe in run.resolved.recipes),
             )
 
@@ -214,6 +215,7 @@ def preview(
     with _as_library():
         from cuvee.authoring.preview import preview_sources
         from cuvee.spec.requests import Request
+        from cuvee.stages.against import against_ignored
         from cuvee.stages.resolve import temporary_run
 
         rows = _count("rows", rows)
@@ -224,7 +226,7 @@ def preview(
             return Preview(
                 blend=run.blend.name,
                 sources=preview_sources(run, chosen, rows),
-                warnings=run.resolved.warnings,
+                warnings=run.resolved.warnings + against_ignored(run.blend, "preview"),
             )
 
 

@@ -10,6 +10,7 @@ from cuvee.config.lock_file import lock_path, lock_text, read_lock
 from cuvee.core.errors import BlendError, abbreviate, suggest
 from cuvee.spec.listing import listed
 from cuvee.spec.lock import Lock, SourcePin
+from cuvee.stages.against import find_held_sources
 from cuvee.stages.pins import lock_hint, pin_blend, required_lock
 from cuvee.store import Store, keys, open_store
 
@@ -44,7 +45,7 @@ def write_lock(store: Store, file: BlendFile, upgrade: Sequence[str] | None = No
 
 
 def check_lock(store: Store, file: BlendFile) -> Locked:
-    """Fail if the lock does not fit the blend, or what it pins has changed or gone."""
+    """Fail if the lock does not fit the blend, or one of its inputs has changed or gone."""
     path = lock_path(file.path)
     lock = required_lock(file, path)
     locations = [source.location for source in file.blend.sources]
@@ -52,6 +53,7 @@ def check_lock(store: Store, file: BlendFile) -> Locked:
     if unused:
         message = f"{path} pins {abbreviate(unused)}, which the blend no longer has"
         raise BlendError(message, lock_hint(file))
+    find_held_sources(store, file.blend)
     pinned = pin_blend(store, file, lock)
     return Locked(path=str(path), changes=[], lock=lock, warnings=pinned.warnings)
 

@@ -42,8 +42,13 @@ class Preview(Struct):
 
 def preview_sources(run: Run, sources: list[int], count: int) -> list[Preview]:
     """Up to `count` documents, and as many rows for each reason to drop or change one."""
+    dedup, previews = run.blend.dedup, []
     seen: dict[object, str] = {}
-    return [_preview(run, source, count, seen) for source in sources]
+    for source in sources:
+        if dedup and dedup.scope == "source":
+            seen.clear()
+        previews.append(_preview(run, source, count, seen))
+    return previews
 
 
 def _preview(run: Run, source: int, count: int, seen: dict[object, str]) -> Preview:

@@ -33,6 +33,7 @@ def gc(
     as_json: AsJson = False,
 ) -> None:
     """Remove what no release and no running build needs."""
+    from cuvee.core.errors import abbreviate
     from cuvee.core.units import format_size
     from cuvee.releases.gc import collect
 
@@ -43,6 +44,8 @@ def gc(
     verb = "removed" if delete else "would remove"
     for reference in done.releases:
         say(f"{verb} release {reference}")
+    for reference, users in done.kept_for.items():
+        say(f"kept release {reference}, for the `dedup.against` of {abbreviate(users)}")
     if done.files:
         rows = [
             (f"{folder}/", f"{count:,}", format_size(done.sizes[folder]))

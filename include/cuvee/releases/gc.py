@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -30,6 +30,7 @@ _SWEPT = (
     keys.BLENDS,
     keys.RUNS,
     keys.LEDGERS,
+    keys.SIGNATURES,
     keys.SHARDS,
     keys.OUTPUTS,
     keys.PARTS,
@@ -41,7 +42,15 @@ _SWEPT = (
     keys.COLLECTIONS,
 )
 # The folders that grow with the data, and whose names are hashes.
-_HASHED = (keys.LEDGERS, keys.SHARDS, keys.OUTPUTS, keys.PARTS, keys.RAW, keys.LISTINGS)
+_HASHED = (
+    keys.LEDGERS,
+    keys.SIGNATURES,
+    keys.SHARDS,
+    keys.OUTPUTS,
+    keys.PARTS,
+    keys.RAW,
+    keys.LISTINGS,
+)
 
 
 class Collection(Struct, frozen=True):
@@ -52,12 +61,15 @@ class Collection(Struct, frozen=True):
     files: dict[str, int]
     sizes: dict[str, int]
     running_builds: int
+    kept_for: dict[str, list[str]] = {}
+    """Each release that stays only for `dedup.against`, with the kept releases that name it."""
 
 
 def collect(store: Store, keep: int | None = None, delete: bool = False) -> Collection:
     """Find the garbage, and with `delete`, remove it.
 
-    With `keep`, each blend keeps that many of its newest releases, and its latest.
+    With `keep`, each blend keeps that many of its newest releases, and its latest. A release also
+    stays if a kept one is `against` it.
     """
     # Listing is slow, so it comes before the marker that makes builds wait.
     stats = _our_files(store)
@@ -77,6 +89,9 @@ def collect(store: Store, keep: int | None = None, delete: bool = False) -> Coll
                     kept.append(release)
                 else:
                     dropped.append(release)
+        kept_for = _named_by_against(kept, dropped)
+        kept += [release for release in dropped if release.reference in kept_for]
+        dropped = [release for release in dropped if release.reference not in kept_for]
         for units in _needs(kept):
             renew()
             needed.update(units)
@@ -99,7 +114,7 @@ def collect(store: Store, keep: int | None = None, delete: bool = False) -> Coll
         files[stat.key.partition("/")[0]] += 1
         sizes[stat.key.partition("/")[0]] += stat.size
     references = [release.reference for release in dropped]
-    return Collection(delete, references, dict(files), dict(sizes), len(runs))
+    return Collection(delete, references, dict(files), dict(sizes), len(runs), kept_for)
 
 
 def _our_files(store: Store) -> list[Stat]:
@@ -118,6 +133,22 @@ def _history(store: Store, blend: str) -> tuple[Latest | None, list[Release]]:
     """A blend's pointer, and its releases from the newest."""
     latest, _ = read_latest(store, blend)
     return latest, all_releases(store, blend)
+
+
+def _named_by_against(kept: list[Release], others: list[Release]) -> dict[str, list[str]]:
+    """Those of `others` without which a kept release, or one of these, could not be built again."""
+    by_reference = {release.reference: release for release in others}
+    named_by: dict[str, list[str]] = {}
+    waiting = deque(kept)
+    while waiting:
+        release = waiting.popleft()
+        for reference in release.manifest.against:
+            if reference not in by_reference:
+                continue
+            if reference not in named_by:
+                waiting.append(by_reference[reference])
+            named_by.setdefault(reference, []).append(release.reference)
+    return named_by
 
 
 def _needs(releases: list[Release]) -> Iterator[list[str]]:

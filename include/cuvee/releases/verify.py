@@ -19,6 +19,7 @@ from cuvee.outputs.megatron.index import BadIndexError
 from cuvee.outputs.megatron.scan import scan_pair
 from cuvee.outputs.published import Release
 from cuvee.releases.catalog import MOVED
+from cuvee.selection.signatures import SignatureFile, signature_files, signature_problems
 from cuvee.sources.locations.hub.listing import lacks_hash
 from cuvee.spec.manifest import SPLITS, Ledger, OutputFile, Shard, SourceEntry
 from cuvee.store import MissingKeyError, keys, open_store
@@ -71,11 +72,18 @@ def verify_release(
     def check_file(file: OutputFile) -> list[str]:
         return file_problems(store, file, outputs.get(file.output), manifest.tokenizer, advance)
 
+    def check_signatures(file: SignatureFile) -> list[str]:
+        # A release is whole without them, as are pulled ones and those of Cuvee 0.1.0.
+        return signature_problems(store, file) if store.stat(file.path) else []
+
     problems = []
     pairs = [(source, ledger) for source in manifest.sources for ledger in source.ledgers]
     for found in side_by_side(check_ledger, pairs, ledger_slots, slots):
         problems += found
     for found in side_by_side(check_file, manifest.files, lambda file: slots_for(file.size), slots):
+        problems += found
+    signed = [file for source in manifest.sources for file in signature_files(source)]
+    for found in side_by_side(check_signatures, signed, lambda f: slots_for(f.stored_size), slots):
         problems += found
     problems += manifest_problems(manifest)
     problems += _small_files(release)

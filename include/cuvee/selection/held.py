@@ -42,7 +42,7 @@ class HeldSource(Struct, frozen=True):
 
 def held_sources(run: Run) -> list[HeldSource]:
     """In the order of `against`, and then of each release's sources. Joined ones are left out."""
-    if run.blend.dedup is None or not run.blend.dedup.against:
+    if not run.blend.against:
         return []
     return run.load(STATE, list[HeldSource])
 

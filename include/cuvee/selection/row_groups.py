@@ -61,13 +61,15 @@ class RowGroup:
             data = data[size:]
 
 
-def row_groups(run: Run, shard_plan: ShardPlan) -> Iterator[RowGroup]:
+def row_groups(
+    run: Run, shard_plan: ShardPlan, with_signatures: bool = False
+) -> Iterator[RowGroup]:
     """All the rows of a shard plan, the dropped ones too."""
     has_matches = shard_plan.has_matches
     for part_slice in shard_plan.slices:
         reader = PartReader(run, shard_plan.source, part_slice.part)
         duplicates, first_row = _duplicates(run, part_slice), 0
-        for group in reader.ledger():
+        for group in reader.ledger(with_signatures):
             start = max(part_slice.start - first_row, 0)
             stop = min(part_slice.stop - first_row, len(group))
             if start < stop:

@@ -96,6 +96,11 @@ def shard_prefix(shard_plan: str, split: str) -> str:
     return f"{keys.SHARDS}/{digest(shard_plan, split)}"
 
 
+def ledger_key(shard_plan: str) -> str:
+    """Where a shard plan's ledger lies."""
+    return f"{keys.LEDGERS}/{shard_plan}.parquet"
+
+
 def metadata_key(shard_plan: str) -> str:
     """Where a shard plan's `ShardMetadata` lies."""
     return f"{keys.LEDGERS}/{shard_plan}.json"

@@ -1,8 +1,8 @@
 """Published signatures: the MinHash bands of a ledger's kept rows, for `dedup.against`.
 
-They lie beside the ledger, under its name, which already covers their shape and version. No
-manifest names them, so a release is the same with or without them. A file is sealed, and holds a
-header and then, for each kept row in order, a little-endian 64-bit number for each band.
+They have their ledger's name, which already covers their shape and version. No manifest names
+them, so a release is the same with or without them. A file is sealed, and holds a header and then,
+for each kept row in order, a little-endian 64-bit number for each band.
 """
 
 from collections.abc import Iterable
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from cuvee.core.errors import StoreError
 from cuvee.core.units import MIB
-from cuvee.spec.manifest import Ledger
-from cuvee.store import Store
+from cuvee.spec.manifest import Ledger, SourceEntry
+from cuvee.store import Store, keys
 from cuvee.store.sealed import read_sealed, sealed_size, sealed_writer
 
 _MAGIC = b"cuvee.signatures.1\n"
@@ -48,14 +48,34 @@ class SignatureFile(Struct, frozen=True):
         return _HEADER_SIZE + document * self.bands * _BAND.itemsize
 
 
-def signatures_key(ledger: Ledger) -> str:
-    """Where a ledger's signatures lie, if it has any. `gc` keeps or removes the two together."""
-    return f"{ledger.path.removesuffix('.parquet')}.signatures"
+class SignatureMetadata(Struct, frozen=True):
+    """What `assemble` wrote. It only spares later builds from reading the file again."""
+
+    file: SignatureFile
+    ledger: str
+    validated_fingerprint: str = ""
+    """A digest of the above and the files' stamps, from when they were last read back."""
+    distrusted: list[str] = []
+    """As for shards, whose ledger can change with the version of fastokens."""
+
+    @property
+    def paths(self) -> list[str]:
+        """The keys of the files which, if written again, call for another check."""
+        return [self.file.path, self.ledger]
 
 
 def signature_file(ledger: Ledger, documents: int, bands: int) -> SignatureFile:
     """Describe the signatures of a ledger with this many kept rows."""
-    return SignatureFile(signatures_key(ledger), ledger.digest, documents, bands)
+    return SignatureFile(keys.signatures(ledger.path), ledger.digest, documents, bands)
+
+
+def signature_files(source: SourceEntry) -> list[SignatureFile]:
+    """Describe those of each of a published source's ledgers. Empty without `dedup: near`."""
+    shape = source.recipe.minhash
+    if shape is None:
+        return []
+    pairs = zip(source.ledgers, source.kept_by_ledger(), strict=True)
+    return [signature_file(ledger, documents, shape.bands) for ledger, documents in pairs]
 
 
 def write_signatures(

@@ -206,6 +206,11 @@ class Blend(Section):
         return self.curation if source.curation is None else source.curation
 
     @property
+    def against(self) -> tuple[str, ...]:
+        """The releases whose documents it leaves out, each as `name@id`."""
+        return self.dedup.against if self.dedup else ()
+
+    @property
     def s3_connections(self) -> list[str]:
         """The Airflow connections that its sources and evaluation sets name."""
         places: list[Place] = list(self.sources)

@@ -47,7 +47,7 @@ def _release_name(name: str) -> str:
     if "/" in name:
         raise FieldError(
             "should be a release such as `other@3f9c2a71d0be`, not a location",
-            "it must lie in this blend's store; `cuvee pull` copies one into a local store",
+            "only releases in the blend's own store can be named",
         )
     if not NAME.fullmatch(blend) or ".." in blend:
         raise ValueError("should be a release such as `other@3f9c2a71d0be`")

@@ -109,6 +109,10 @@ class SourceEntry(Struct, frozen=True):
             for ledger in self.ledgers
         ]
 
+    def kept_by_ledger(self) -> list[int]:
+        """Count the documents of all splits in each of its ledgers."""
+        return [sum(counts) for counts in zip(*map(self.documents_by_ledger, SPLITS), strict=True)]
+
     def shards_of(self, split: str) -> list[Shard]:
         return [shard for shard in self.shards if shard.split == split]
 
@@ -190,6 +194,11 @@ class Manifest(Struct, frozen=True, dict=True):
         given = self.settings.get("outputs", {})
         own = {name: value for name, value in given.items() if name in Outputs.model_fields}
         return Outputs.model_validate(own)
+
+    @property
+    def against(self) -> list[str]:
+        """The releases whose documents it left out, each as `name@id`."""
+        return list(self.settings.get("dedup", {}).get("against", ()))
 
     @property
     def output_versions(self) -> dict[str, str]:

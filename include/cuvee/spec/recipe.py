@@ -164,7 +164,7 @@ def recipe_for(
         long_conversations=source.long_conversations,
         quoted_cells=source.quoted_cells,
         curation=curation,
-        minhash=_minhash(blend),
+        minhash=minhash_of(blend),
         records=_records(blend, source),
         samples=_samples(source),
         masks=Masks(masks.reasoning) if masks else None,
@@ -172,7 +172,8 @@ def recipe_for(
     return replace(recipe, corrected=_corrected_facts(recipe) or UNSET)
 
 
-def _minhash(blend: Blend) -> MinHash | None:
+def minhash_of(blend: Blend) -> MinHash | None:
+    """The shape of a blend's signatures, or None without `dedup: near`."""
     if blend.dedup is None or blend.dedup.method != "near":
         return None
     return MinHash(blend.dedup.bands, blend.dedup.rows, blend.dedup.words)

@@ -9,6 +9,7 @@ from cuvee.selection.shard_plans import ShardMetadata, ShardPlan, metadata_key, 
 from cuvee.spec.requests import TaskRef
 from cuvee.stages.exports import export_jobs, write_export
 from cuvee.stages.pending_jobs import pending_jobs
+from cuvee.stages.signing import publish_signatures
 from cuvee.stages.validate import shard_problems
 from cuvee.stages.validated_files import write_unless_valid
 from cuvee.store.runs import Run, open_run
@@ -18,11 +19,12 @@ def assemble(task_ref: TaskRef) -> list[Job]:
     """Make a job for each shard plan and each export of a batch that is not already valid."""
     distrusted = require_same_trust(open_run(task_ref))
     shards, exports = shard_jobs(task_ref, _assemble), export_jobs(task_ref, write_export)
-    return pending_jobs(task_ref, shards, exports, distrusted)
+    return pending_jobs(task_ref, shards, exports, distrusted, with_signatures=True)
 
 
 def _assemble(run: Run, shard_plan: ShardPlan, advance: ProgressCallback) -> None:
-    """Write a shard plan's ledger and shards, unless the store already holds them unharmed."""
+    """Write a shard plan's ledger, shards and signatures, unless the store holds them unharmed."""
     check = partial(shard_problems, run, shard_plan.key)
     write = partial(write_shards, run, shard_plan, advance)
     write_unless_valid(run, metadata_key(shard_plan.key), ShardMetadata, check, write)
+    publish_signatures(run, shard_plan)

@@ -16,6 +16,7 @@ from cuvee.releases.pointer import read_latest
 from cuvee.spec.lock import FIRST_FORMAT, Lock
 from cuvee.spec.manifest import TokenizerEntry
 from cuvee.spec.requests import Request, TaskRef
+from cuvee.stages.against import hold_releases
 from cuvee.stages.blend_checks import blend_warnings, check_expectations, require_visible
 from cuvee.stages.pins import not_covered, pin_blend, required_lock
 from cuvee.store import Store, keys, leases, open_store
@@ -76,6 +77,7 @@ def _resolve(
     if is_curated:
         whole_folders.append(keys.RAW)
     leases.lease(store, run, whole_folders)
+    hold_releases(store, run, blend)
     warnings += blend_warnings(blend)
     refreshed = [source.name for source in blend.sources] if request.refresh else []
     pinned = pin_blend(store, file, lock, refreshed)

@@ -11,10 +11,11 @@ from cuvee.core.threads import map_hiding_waits, side_by_side
 from cuvee.outputs.export import ExportMetadata
 from cuvee.parts.trust import require_same_trust
 from cuvee.selection.shard_plans import ShardMetadata
+from cuvee.selection.signatures import SignatureMetadata
 from cuvee.store import Store
 from cuvee.store.runs import Run
 
-R = TypeVar("R", ShardMetadata, ExportMetadata)
+R = TypeVar("R", ShardMetadata, ExportMetadata, SignatureMetadata)
 log = logging.getLogger(__name__)
 
 

@@ -7,6 +7,7 @@ PARTS = "parts"
 RUNS = "runs"
 SHARDS = "shards"
 LEDGERS = "ledgers"
+SIGNATURES = "signatures"
 OUTPUTS = "outputs"
 LISTINGS = "listings"
 TOKENIZERS = "tokenizers"
@@ -23,7 +24,7 @@ DISPOSABLE = (f"{RAW}/", f"{PARTS}/", f"{RUNS}/")
 # A store may share its folder with other things, such as ModelOpt's downloads in `raw/`.
 _OURS = re.compile(
     rf"({RAW}|{PARTS}|{RUNS}|{OUTPUTS})/[0-9a-f]{{32}}/"
-    rf"|({SHARDS}|{LEDGERS}|{OUTPUTS}|{LISTINGS}|{TOKENIZERS}|{COLLECTIONS}|{LOOKUPS})"
+    rf"|({SHARDS}|{LEDGERS}|{SIGNATURES}|{OUTPUTS}|{LISTINGS}|{TOKENIZERS}|{COLLECTIONS}|{LOOKUPS})"
     rf"/\.?[0-9a-f]{{32,64}}\."
     rf"|({BLENDS}/[^/]+/releases|{REPORTS}/[^/]+)/[0-9a-f]{{12}}/"
 )
@@ -35,11 +36,15 @@ def is_ours(key: str) -> bool:
 
 
 def unit(key: str) -> str:
-    """What a key is kept or collected with: its folder, or its name without a suffix."""
+    """What a key is kept or collected with: its folder, or its name without a suffix.
+
+    Signatures go with the ledger of their name.
+    """
     names = key.split("/")
     if names[0] == BLENDS:
         return "/".join(names[:4])
-    return f"{names[0]}/{names[1].lstrip('.').partition('.')[0]}"
+    folder = LEDGERS if names[0] == SIGNATURES else names[0]
+    return f"{folder}/{names[1].lstrip('.').partition('.')[0]}"
 
 
 def run_state(run: str, name: str) -> str:
@@ -65,6 +70,12 @@ def listing(digest: str) -> str:
 def lookup(digest: str) -> str:
     """A remembered answer to a slow question, such as which files a commit has."""
     return f"{LOOKUPS}/{digest}.json"
+
+
+def signatures(ledger: str, suffix: str = "bands") -> str:
+    """The published signatures of the ledger with this key, or with `json`, their metadata."""
+    name = ledger.removeprefix(f"{LEDGERS}/").removesuffix(".parquet")
+    return f"{SIGNATURES}/{name}.{suffix}"
 
 
 def latest(blend: str) -> str:

@@ -17,9 +17,9 @@ from cuvee.outputs.megatron.index import index_pieces
 from cuvee.outputs.write_once import WriteOnce
 from cuvee.parts import ledger
 from cuvee.selection.row_groups import RowGroup, row_groups
-from cuvee.selection.shard_plans import ShardMetadata, ShardPlan, shard_prefix
+from cuvee.selection.shard_plans import ShardMetadata, ShardPlan, ledger_key, shard_prefix
 from cuvee.spec.manifest import SPLITS, Ledger, Shard
-from cuvee.store import Store, keys
+from cuvee.store import Store
 from cuvee.store.base import Sink, Write
 from cuvee.store.runs import Run
 
@@ -30,7 +30,7 @@ _OpenFile = Callable[[str, Callable[[], str]], AbstractContextManager[Write]]
 def write_shards(run: Run, shard_plan: ShardPlan, advance: ProgressCallback) -> ShardMetadata:
     """Write a shard for each split that a shard plan has documents in, and one ledger for all."""
     dtype = run.token_dtype
-    path, hasher = f"{keys.LEDGERS}/{shard_plan.key}.parquet", ledger.LedgerDigest()
+    path, hasher = ledger_key(shard_plan.key), ledger.LedgerDigest()
     kept = np.zeros(len(SPLITS), np.int64)
     once = WriteOnce(run)
 
