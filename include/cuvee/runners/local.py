@@ -7,6 +7,7 @@ from typing import Any
 from cuvee.config.blend_file import BlendFile
 from cuvee.core.graph import Stage, stages_of
 from cuvee.core.jobs import Job
+from cuvee.core.memory import stage_memory
 from cuvee.core.threads import side_by_side
 from cuvee.core.work import Cost, measuring
 from cuvee.parts.trust import again_if_caught
@@ -123,5 +124,6 @@ class Mapper:
     def _attempt(self, stage: Stage) -> Iterator[Cost]:
         attempt = Attempt(stage.key)
         self.attempts.append(attempt)
-        with measuring(attempt.cost):
+        memory = self._run.blend.resources.of(stage.name).memory
+        with measuring(attempt.cost), stage_memory(memory):
             yield attempt.cost

@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from cuvee.core.errors import TransientError, abbreviate
 from cuvee.core.jobs import Job
+from cuvee.core.memory import shared_among
 from cuvee.core.units import format_count, format_size
 from cuvee.core.work import Cost, measuring
 from cuvee.runners.subprocesses import STARTING
@@ -121,7 +122,8 @@ def run_jobs(
             cost.add_job(_run_job(job, state, report))
         return
     try:
-        _run_on_workers(state, workers, report, cost)
+        with shared_among(workers):
+            _run_on_workers(state, workers, report, cost)
     except BrokenProcessPool:
         raise _dead_worker_error(stage, state) from None
 

@@ -27,6 +27,8 @@ class StageRequest(Struct, frozen=True):
     source: str | None = None
     """The source's name, for a stage that each source has for itself."""
     cpus: float | None = None
+    memory: int | None = None
+    """With `cpus`, from the stage's `resources` as the DAG has them, which also size its pod."""
 
 
 class Failure(Struct, frozen=True):

@@ -20,6 +20,7 @@ import msgspec
 from cuvee.core.errors import BlendError, CuveeError, TransientError
 from cuvee.core.graph import Stage, find_stage
 from cuvee.core.jobs import Job
+from cuvee.core.memory import stage_memory
 from cuvee.core.work import measuring
 from cuvee.parts.trust import again_if_caught
 from cuvee.runners.costs import Attempt, load_attempts, save_attempt, with_costs
@@ -166,7 +167,8 @@ def main() -> None:
     logging.getLogger("cuvee").addHandler(logging.StreamHandler())
     request = msgspec.json.decode(sys.stdin.buffer.read(), type=StageRequest)
     try:
-        outcome = Outcome(result=perform(request))
+        with stage_memory(request.memory):
+            outcome = Outcome(result=perform(request))
     except CuveeError as error:
         retryable = isinstance(error, TransientError)
         outcome = Outcome(failure=Failure(error.message, error.hint, retryable))

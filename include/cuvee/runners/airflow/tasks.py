@@ -26,7 +26,8 @@ def run_stage(
     reported like a stage's own. A failure is also left in XCom, for `cuvee run` and the catalogue.
     """
     try:
-        request = StageRequest(stage, task_ref(), source, cpus=blend.resources.of(stage).cpus)
+        resources = blend.resources.of(stage)
+        request = StageRequest(stage, task_ref(), source, resources.cpus, resources.memory)
         secrets = credentials(blend.s3_connections)
         outcome = run_in_subprocess(request, secrets, lambda line: log.info("%s", line))
     except CuveeError as error:

@@ -1,0 +1,71 @@
+"""Shares a stage's `memory` among its processes.
+
+A runner states the limit with `stage_memory`, and the pool divides it with `shared_among`. Work
+that could hold any amount of data asks `job_memory`, and spills to disk past that. The limit is a
+context variable, so forked workers and the threads of `cuvee.core.threads` see it, and builds on
+several threads do not see each other's. It must never change what a job writes.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+
+from cuvee.core.units import GIB, MIB
+
+_DEFAULT_JOB_MEMORY = GIB
+_LEAST_JOB_MEMORY = 192 * MIB
+# The interpreter, its libraries, and the buffers of an upload.
+_PROCESS_OVERHEAD = 256 * MIB
+
+
+@dataclass(frozen=True)
+class _Limit:
+    size: int
+    workers: int = 1
+
+
+_limit: ContextVar[_Limit | None] = ContextVar("memory_limit", default=None)
+
+
+def job_memory() -> int:
+    """The bytes that the current job, or unmapped stage, may use for data that it could spill.
+
+    It is never below 192 MiB, and is 1 GiB if the stage has no `memory` or no runner is running.
+    """
+    limit = _limit.get()
+    if limit is None:
+        return _DEFAULT_JOB_MEMORY
+    share = _for_workers(limit.size, limit.workers) // limit.workers
+    return max(share - _PROCESS_OVERHEAD, _LEAST_JOB_MEMORY)
+
+
+def _for_workers(size: int, workers: int) -> int:
+    """A lone worker is the stage's own process. Several have a parent, which takes its share."""
+    if workers == 1:
+        return size
+    return size - _PROCESS_OVERHEAD
+
+
+@contextmanager
+def stage_memory(size: int | None) -> Iterator[None]:
+    """Run the block as a stage whose `resources` give it this `memory`, or none."""
+    with _limited(None if size is None else _Limit(size)):
+        yield
+
+
+@contextmanager
+def shared_among(workers: int) -> Iterator[None]:
+    """Divide the stage's memory among this many workers, which are to be forked in the block."""
+    limit = _limit.get()
+    with _limited(None if limit is None else replace(limit, workers=workers)):
+        yield
+
+
+@contextmanager
+def _limited(limit: _Limit | None) -> Iterator[None]:
+    token = _limit.set(limit)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
