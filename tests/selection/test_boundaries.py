@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cuvee.selection.boundaries import BoundaryFinder
+from cuvee.selection.boundaries import BoundaryFinder, Candidates
 from cuvee.selection.shard_plans import ShardPlan
 from cuvee.sources import cuts
 from cuvee.spec.requests import Request
@@ -30,9 +30,11 @@ def made_up_source(random, files):
 def shard_ends(files, rows_at_once=10**9):
     finder = BoundaryFinder(SIZE)
     for name, hashes, sizes in files:
+        candidates = Candidates()
         for start in range(0, len(hashes), rows_at_once):
             rows = slice(start, start + rows_at_once)
-            finder.add(name, hashes[rows], sizes[rows], sizes[rows])
+            candidates.add(hashes[rows], sizes[rows], sizes[rows], SIZE)
+        finder.add(name, candidates)
     return finder.shard_ends()
 
 

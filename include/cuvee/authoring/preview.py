@@ -11,8 +11,8 @@ from cuvee.authoring.first_rows import FirstRows, first_rows
 from cuvee.parts.encoding import tokenizer_of
 from cuvee.parts.examples import example_of, with_excerpt
 from cuvee.releases.samples import described_sample
-from cuvee.selection.dedup import duplicate_reason, match_keys
-from cuvee.selection.source_stats import matched
+from cuvee.selection.dedup.rule import duplicate_reason, match_keys
+from cuvee.selection.matches import matched
 from cuvee.spec.findings import Rejected
 from cuvee.spec.reasons import RowError
 from cuvee.store.runs import Run

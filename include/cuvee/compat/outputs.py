@@ -23,6 +23,8 @@ from cuvee.parts.trust import again_if_caught
 from cuvee.quality.metrics import bad_rows_allowed
 from cuvee.runners.local import Mapper, make_parts
 from cuvee.runners.pool import ProgressListener
+from cuvee.selection.caps import Need
+from cuvee.selection.sizing import Sizing
 from cuvee.selection.source import PartsUsed, select_source
 from cuvee.selection.source_stats import SourceStats, require_documents
 from cuvee.sources.cuts import content_size
@@ -167,9 +169,9 @@ def _select(run: Run, request: TokenizeRequest, pending: list[int]) -> dict[int,
         chosen = []
         for source in request.sources_of(index):
             # With no limit to a shard's size, a source has exactly one shard plan.
-            stats, (shard_plan,) = select_source(
-                run, source, used, budget, rows or max_samples, None
-            )
+            sizing = Sizing(run.recipe(source), run.token_dtype.itemsize)
+            need = Need.up_to(budget, rows or max_samples)
+            stats, (shard_plan,) = select_source(run, source, used, need, sizing)
             chosen.append((stats, shard_plan))
         return chosen
 

@@ -1,6 +1,10 @@
 """The stages of a build, declared once.
 
-    resolve -> plan -> download -> process -> select -> assemble -> validate -> publish
+    resolve -> plan -> download -> process -> dedup -> select -> assemble -> validate -> publish
+
+`select` has two tasks, and between them the mapped stage `tally` does its work on rows. A source
+that falls short of its cap goes round `plan` to `dedup` again. A DAG cannot loop, so a few
+such rounds are declared, and are skipped when they have nothing to do.
 
 The local runner, the Airflow DAG and its tasks, a blend's `resources` and the progress bars all
 read `STAGES`. A new stage is a module in `cuvee.stages` and an entry here. Functions are named
@@ -9,6 +13,7 @@ rather than imported, so that loading a blend or parsing a DAG pays for none of 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -26,7 +31,12 @@ class Stage:
     function: str
     """As `module:attribute`. It takes a `TaskRef`, except that `resolve` takes the `Request`."""
     task: str = ""
-    """Tells apart the entries of a stage that has several, which must be adjacent."""
+    """Its id in the DAG, if that is not the stage's name."""
+    group: str = ""
+    """The DAG's group for it and its neighbours. Only entries after the sources' own have one."""
+    round: int = 0
+    """Which further round it belongs to, from 1. If a round's first entry returns None, no source
+    is short, and that round and the later ones are skipped."""
     input_from: str = "resolve"
     """The key of the earlier entry that returns this one's task ref, or its list of batches."""
     mapped: bool = False
@@ -46,13 +56,20 @@ class Stage:
     @property
     def key(self) -> str:
         """What identifies the entry, such as `select` or `validate_structure`."""
-        if self.task:
-            return f"{self.name}_{self.task}"
-        return self.name
+        if self.group:
+            return f"{self.group}_{self.task_id}"
+        return self.task_id
+
+    @property
+    def task_id(self) -> str:
+        """Its id within its group, or within a source's."""
+        return self.task or self.name
 
     @property
     def may_be_skipped(self) -> bool:
-        """Whether it may find itself mapped over nothing, as when every part is cached."""
+        """Whether it may be idle, or mapped over nothing, as when every part is cached."""
+        if self.round:
+            return True
         if not self.mapped:
             return False
         if self.only_batches_with:
@@ -63,6 +80,44 @@ class Stage:
         """Import the stage's module, and return its function."""
         function: Callable[..., Any] = resolve_name(self.function)
         return function
+
+
+def _has_dedup(blend: Any) -> bool:
+    return blend.dedup is not None
+
+
+def _dedup(group: str, prefix: str = "", number: int = 0) -> list[Stage]:
+    """One pass of deduplication, in the round of this number."""
+    entry = partial(Stage, name="dedup", group=group, round=number, used_by=_has_dedup)
+    lay_out = entry(
+        task=f"{prefix}lay_out", function="cuvee.stages.dedup:lay_out", always_returns_batches=True
+    )
+    mapped = partial(entry, input_from=lay_out.key, mapped=True)
+    return [
+        lay_out,
+        mapped(task=f"{prefix}scatter", function="cuvee.stages.dedup:scatter_keys"),
+        mapped(task=f"{prefix}match", function="cuvee.stages.dedup:match_keys"),
+        mapped(task=f"{prefix}gather", function="cuvee.stages.dedup:gather_matches"),
+    ]
+
+
+def _round(number: int) -> list[Stage]:
+    """A further round. Every blend has them, because any run may be given a budget."""
+    group = f"round_{number}"
+    entry = partial(Stage, group=group, round=number)
+    plan = entry(name="plan", function="cuvee.stages.shortfall:plan_round", uses_hub=True)
+    mapped = partial(entry, input_from=plan.key, mapped=True)
+    return [
+        plan,
+        mapped(
+            name="download",
+            function="cuvee.stages.shortfall:download_round",
+            only_batches_with="has_downloads",
+            uses_hub=True,
+        ),
+        mapped(name="process", function="cuvee.stages.shortfall:process_round"),
+        *_dedup(group, "dedup_", number),
+    ]
 
 
 STAGES = [
@@ -85,6 +140,12 @@ STAGES = [
         mapped=True,
         per_source=True,
     ),
+    *_dedup("dedup"),
+    *_round(1),
+    *_round(2),
+    *_round(3),
+    Stage(name="select", task="cut", function="cuvee.stages.tally:cut"),
+    Stage(name="tally", function="cuvee.stages.tally:tally", input_from="cut", mapped=True),
     Stage(name="select", function="cuvee.stages.select:select", always_returns_batches=True),
     Stage(
         name="assemble",
@@ -94,12 +155,18 @@ STAGES = [
     ),
     Stage(
         name="validate",
+        group="validate",
         task="structure",
         function="cuvee.stages.validate:validate_structure",
         input_from="select",
         mapped=True,
     ),
-    Stage(name="validate", task="expectations", function="cuvee.stages.validate:validate"),
+    Stage(
+        name="validate",
+        group="validate",
+        task="expectations",
+        function="cuvee.stages.validate:validate",
+    ),
     Stage(
         name="publish",
         function="cuvee.stages.publish:publish",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 from msgspec import Struct
 
@@ -78,8 +79,8 @@ def split_info_of(run: Run, source: int, file: SourceFile) -> SplitInfo:
         return cuts.split_info(run.store, file)
 
 
-def parts_of(run: Run, source: int) -> Iterator[tuple[Part, PartMetadata | None]]:
-    """A source's parts in row order, each with its metadata if it is ready."""
+def parts_of(run: Run, source: int, skip: int = 0) -> Iterator[tuple[Part, PartMetadata | None]]:
+    """A source's parts in row order after the first `skip`, each with its metadata if ready."""
     files, recipe = run.files(source), run.recipe(source)
     folders = None
     if len(files) > _FILES_WORTH_A_LISTING:
@@ -96,10 +97,10 @@ def parts_of(run: Run, source: int) -> Iterator[tuple[Part, PartMetadata | None]
     seed, files_at_once = run.blend.seed, run.blend.sources[source].files_at_once
     if picks_files(run, source):
         parts = parts_in_picked_order(files, split_info, seed, files_at_once)
-        return read_further_ahead(with_metadata, parts)
+        return read_further_ahead(with_metadata, islice(parts, skip, None))
     if is_capped(run, source):
         split_infos = list(read_ahead(split_info, files, threads=16))
         parts = cuts.parts_in_sampled_order(files, split_infos, seed, files_at_once)
     else:
         parts = cuts.parts_in_input_order(files)
-    return read_ahead(with_metadata, parts, threads=16)
+    return read_ahead(with_metadata, islice(parts, skip, None), threads=16)

@@ -114,12 +114,35 @@ def readers_of(
         found: tuple[Part, PartMetadata | None],
     ) -> tuple[Part, PartMetadata | None, PartTables | None]:
         part, metadata = found
-        if metadata is None or metadata.rows > _MOST_ROWS_AHEAD:
-            return part, metadata, None
-        return part, metadata, load_tables(run, source, metadata, with_signatures)
+        return part, metadata, _tables_ahead(run, source, metadata, with_signatures)
 
     for part, metadata, tables in read_ahead(fetch, parts):
         yield PartReader(run, source, part, metadata, tables)
+
+
+def readers_for(
+    run: Run, parts: list[tuple[int, Part]], with_signatures: bool = False
+) -> Iterator[tuple[int, PartReader]]:
+    """Like `readers_of`, for parts of any sources, which are given and returned beside them."""
+    distrusted = distrusted_versions(run)
+
+    def fetch(found: tuple[int, Part]) -> tuple[PartMetadata | None, PartTables | None]:
+        source, part = found
+        metadata = load_metadata(run, source, part, distrusted)
+        return metadata, _tables_ahead(run, source, metadata, with_signatures)
+
+    for (source, part), (metadata, tables) in zip(parts, read_ahead(fetch, parts), strict=True):
+        yield source, PartReader(run, source, part, metadata, tables)
+
+
+def _tables_ahead(
+    run: Run, source: int, metadata: PartMetadata | None, with_signatures: bool
+) -> PartTables | None:
+    """A part's tables, unless it is not ready or is too large to hold before its turn."""
+    most_rows = _MOST_ROWS_AHEAD // 4 if with_signatures else _MOST_ROWS_AHEAD
+    if metadata is None or metadata.rows > most_rows:
+        return None
+    return load_tables(run, source, metadata, with_signatures)
 
 
 def _extents(suffix: str, rows: pa.Table) -> Iterator[tuple[str, int, int]]:

@@ -51,30 +51,30 @@ def with_costs(result: Result, run: Run, attempts: list[Attempt]) -> Result:
     work = Work()
     for attempt in attempts:
         work.add(attempt.cost.work)
-    stages: dict[str, StageCost] = {}
+    entries: dict[str, list[Stage]] = {}
     for stage in stages_of(run.blend):
-        own = _stage_cost(stage, [attempt for attempt in attempts if attempt.stage == stage.key])
-        # A stage may have several entries, as `validate` does.
-        earlier = stages.get(stage.name, StageCost())
-        largest = max(earlier.largest_job_cpu_seconds, own.largest_job_cpu_seconds)
-        stages[stage.name] = StageCost(
-            cpu_seconds=round(earlier.cpu_seconds + own.cpu_seconds, 4),
-            jobs=earlier.jobs + own.jobs,
-            largest_job_cpu_seconds=round(largest, 4),
-        )
+        entries.setdefault(stage.name, []).append(stage)
+    stages = {name: _stage_cost(own, attempts) for name, own in entries.items()}
     return replace(result, work=work, stages=stages)
 
 
-def _stage_cost(stage: Stage, attempts: list[Attempt]) -> StageCost:
-    """The time of every attempt counts, but a job that was repeated is still one job."""
-    cpu_seconds = sum(attempt.cost.cpu_seconds for attempt in attempts)
-    if not stage.mapped:
-        return StageCost(cpu_seconds=cpu_seconds, jobs=1, largest_job_cpu_seconds=cpu_seconds)
-    jobs_by_task: dict[tuple[int, int], int] = {}
-    largest = 0.0
-    for attempt in attempts:
-        task = (attempt.source, attempt.batch)
-        jobs_by_task[task] = max(jobs_by_task.get(task, 0), attempt.cost.jobs)
-        largest = max(largest, attempt.cost.largest_job_cpu_seconds)
-    jobs = sum(jobs_by_task.values())
-    return StageCost(cpu_seconds=cpu_seconds, jobs=jobs, largest_job_cpu_seconds=largest)
+def _stage_cost(entries: list[Stage], attempts: list[Attempt]) -> StageCost:
+    """The cost of a stage, all of whose entries that are not mapped count as one job.
+
+    The time of every attempt counts, but a job that was repeated is still one job.
+    """
+    is_mapped = {stage.key: stage.mapped for stage in entries}
+    own = [attempt for attempt in attempts if attempt.stage in is_mapped]
+    largest = sum(attempt.cost.cpu_seconds for attempt in own if not is_mapped[attempt.stage])
+    jobs_by_task: dict[tuple[str, int, int], int] = {}
+    for attempt in own:
+        if is_mapped[attempt.stage]:
+            task = (attempt.stage, attempt.source, attempt.batch)
+            jobs_by_task[task] = max(jobs_by_task.get(task, 0), attempt.cost.jobs)
+            largest = max(largest, attempt.cost.largest_job_cpu_seconds)
+    unmapped_jobs = 0 if all(is_mapped.values()) else 1
+    return StageCost(
+        cpu_seconds=round(sum(attempt.cost.cpu_seconds for attempt in own), 4),
+        jobs=sum(jobs_by_task.values()) + unmapped_jobs,
+        largest_job_cpu_seconds=round(largest, 4),
+    )

@@ -45,13 +45,16 @@ def build(
         make_parts(run, dict(enumerate(run.blend.budgets)), mapper)
 
         returned: dict[str, Any] = {"resolve": run.task_ref}
+        is_short = True
         for stage in stages:
-            if stage.name == "resolve" or stage.per_source:
+            if stage.name == "resolve" or stage.per_source or (stage.round and not is_short):
                 continue
             if stage.mapped:
                 mapper.map(stage, returned[stage.input_from])
             else:
                 returned[stage.key] = mapper.call(stage, returned[stage.input_from])
+                if stage.round and returned[stage.key] is None:
+                    is_short = False
         return with_costs(returned["publish"], run, [resolving, *mapper.attempts])
 
 

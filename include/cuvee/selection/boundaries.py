@@ -7,9 +7,10 @@ within each side. Whether a candidate becomes a boundary then depends only on th
 Every rule and number here decides the bytes that a lock of format 2 gives.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from cuvee.core.shuffling import mixed, salt_of
@@ -23,17 +24,57 @@ _FALLBACK = np.uint64(1 << 62)
 _NOT_A_PEAK = np.uint64(1 << 63)
 
 
-@dataclass(frozen=True)
-class Point:
-    """A place between two rows of a source, as the amounts that lie before it."""
+class Point(NamedTuple):
+    """A place between two rows, as the amounts that lie before it."""
 
     rows: int = 0
     size: int = 0
     tokens: int = 0
 
+    def moved_by(self, other: "Point") -> "Point":
+        """The place that lies this much further on."""
+        return Point(self.rows + other.rows, self.size + other.size, self.tokens + other.tokens)
+
+
+class Candidates(Struct):
+    """The rows of one part that could begin a shard. They depend on no other part."""
+
+    points: list[tuple[int, int, int]] = []
+    """Each one's `Point`, from the start of the part. The part's first row is always among them."""
+    ranks: list[int] = []
+    end: Point = Point()
+    """The place after the last row so far."""
+
+    def add(
+        self,
+        hashes: NDArray[np.uint64],
+        sizes: NDArray[np.int64],
+        tokens: NDArray[np.int32],
+        shard_size: int,
+    ) -> None:
+        """Take the part's next rows."""
+        ends = self.end.size + np.cumsum(sizes, dtype=np.int64)
+        starts = ends - sizes
+        token_ends = self.end.tokens + np.cumsum(tokens, dtype=np.int64)
+
+        # A row's chance goes by its size, so that short rows do not fill the memory.
+        chances = sizes * (_CANDIDATES_PER_SHARD / shard_size)
+        is_drawn = (hashes >> 11) / 2**53 < chances
+        # Rows that are all alike may have none drawn, and must be cut all the same.
+        step = max(shard_size // _FALLBACKS_PER_SHARD, 1)
+        is_candidate = is_drawn | (starts // step != ends // step)
+        is_candidate[0] |= self.end.rows == 0
+        ranks = np.where(is_drawn, _WITHIN_FILE | (mixed(hashes) >> 3), _FALLBACK)
+
+        rows = np.flatnonzero(is_candidate)
+        columns = [self.end.rows + rows, starts[rows], token_ends[rows] - tokens[rows]]
+        self.points += zip(*(column.tolist() for column in columns), strict=True)
+        self.ranks += ranks[rows].tolist()
+        self.end = Point(self.end.rows + len(sizes), int(ends[-1]), int(token_ends[-1]))
+
 
 class BoundaryFinder:
-    """Takes a source's rows in order, and keeps only the candidates among them."""
+    """Takes the candidates of a source's parts in order, and chooses among them."""
 
     def __init__(self, shard_size: int) -> None:
         self._shard_size = shard_size
@@ -43,35 +84,15 @@ class BoundaryFinder:
         self.end = Point()
         """The place after the last row so far."""
 
-    def add(
-        self,
-        file: str,
-        hashes: NDArray[np.uint64],
-        sizes: NDArray[np.int64],
-        tokens: NDArray[np.int32],
-    ) -> None:
-        """Take the next rows, which are all from the file of this name."""
-        ends = self.end.size + np.cumsum(sizes, dtype=np.int64)
-        starts = ends - sizes
-        token_ends = self.end.tokens + np.cumsum(tokens, dtype=np.int64)
-
-        # A row's chance goes by its size, so that short rows do not fill the memory.
-        chances = sizes * (_CANDIDATES_PER_SHARD / self._shard_size)
-        is_drawn = (hashes >> 11) / 2**53 < chances
-        # Rows that are all alike may have none drawn, and must be cut all the same.
-        step = max(self._shard_size // _FALLBACKS_PER_SHARD, 1)
-        is_candidate = is_drawn | (starts // step != ends // step)
-        ranks = np.where(is_drawn, _WITHIN_FILE | (mixed(hashes) >> 3), _FALLBACK)
+    def add(self, file: str, candidates: Candidates) -> None:
+        """Take the next part that has rows, which is from the file of this name."""
+        ranks = np.array(candidates.ranks, np.uint64)
         if file != self._file:
-            is_candidate[0] = True
             ranks[0] = salt_of(file) >> 3
-
-        rows = np.flatnonzero(is_candidate)
-        columns = [self.end.rows + rows, starts[rows], token_ends[rows] - tokens[rows]]
-        self._points.append(np.column_stack(columns))
-        self._ranks.append(ranks[rows])
+        self._points.append(np.array(candidates.points, np.int64) + self.end)
+        self._ranks.append(ranks)
         self._file = file
-        self.end = Point(self.end.rows + len(sizes), int(ends[-1]), int(token_ends[-1]))
+        self.end = self.end.moved_by(candidates.end)
 
     def shard_ends(self) -> list[Point]:
         """Where each shard ends. It has from 1/4 to 5/4 of the size, unless a row is too large."""

@@ -10,6 +10,10 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from cuvee.core import arrow
+from cuvee.core.errors import StoreError
+from cuvee.core.hashing import digest
+from cuvee.parts.examples import EXAMPLES_PER_REASON, Example
+from cuvee.store.runs import Run
 
 
 class Duplicates(Struct, frozen=True):
@@ -31,6 +35,25 @@ class Duplicates(Struct, frozen=True):
 NO_DUPLICATES = Duplicates("", [], [], [], [])
 
 
+def save_matches(run: Run, duplicates: Duplicates) -> str:
+    """Leave duplicates in the run's state, and return their digest. It is empty for none."""
+    if not duplicates.rows:
+        return ""
+    name = digest(duplicates)
+    run.save(f"matches/{name}", duplicates)
+    return name
+
+
+def load_matches(run: Run, name: str) -> Duplicates:
+    """The duplicates that `save_matches` gave this digest."""
+    if not name:
+        return NO_DUPLICATES
+    duplicates = run.load(f"matches/{name}", Duplicates)
+    if digest(duplicates) != name:
+        raise StoreError(f"the state of run {run.id} is damaged", "start a new run")
+    return duplicates
+
+
 def without_duplicates(rows: pa.Table, first_row: int, matches: Duplicates) -> pa.Table:
     """Some lines of a part's ledger, from `first_row` on, with duplicates as dropped rows."""
     matches = matches.between(first_row, first_row + len(rows))
@@ -50,6 +73,34 @@ def without_duplicates(rows: pa.Table, first_row: int, matches: Duplicates) -> p
         columns[name] = arrow.dictionary(codes, list(known))
     columns["match_offset"] = _replaced(np.full(len(rows), -1), at, matches.offsets)
     return pa.Table.from_arrays(list(map(arrow.array, columns.values())), names=list(columns))
+
+
+def duplicate_examples(rows: pa.Table, first_row: int, matches: Duplicates) -> list[Example]:
+    """The first duplicates among some lines of a ledger, each naming what it matched."""
+    found = matches.between(first_row, first_row + len(rows))
+    offsets, lines = (arrow.numbers(rows, name) for name in ("offset", "line"))
+    return [
+        Example(
+            row,
+            int(offsets[row - first_row]),
+            int(lines[row - first_row]),
+            found.reason,
+            matched(source, file, offset),
+            "",
+        )
+        for row, source, file, offset in zip(
+            found.rows[:EXAMPLES_PER_REASON],
+            found.sources,
+            found.files,
+            found.offsets,
+            strict=False,
+        )
+    ]
+
+
+def matched(source: str, file: str, offset: int) -> str:
+    """The detail of a duplicate's example."""
+    return f"matches source `{source}`, {file}, offset {offset}"
 
 
 def _replaced(values: NDArray[Any], at: NDArray[np.int64], new: Any) -> NDArray[Any]:

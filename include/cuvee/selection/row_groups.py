@@ -9,11 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cuvee.core import arrow
-from cuvee.core.errors import StoreError
-from cuvee.core.hashing import digest
 from cuvee.parts import ledger
 from cuvee.parts.reader import PartReader
-from cuvee.selection.matches import NO_DUPLICATES, Duplicates, without_duplicates
+from cuvee.selection.matches import load_matches, without_duplicates
 from cuvee.selection.shard_plans import PartSlice, ShardPlan
 from cuvee.store.runs import Run
 from cuvee.tokens.documents import text_masks
@@ -68,7 +66,7 @@ def row_groups(
     has_matches = shard_plan.has_matches
     for part_slice in shard_plan.slices:
         reader = PartReader(run, shard_plan.source, part_slice.part)
-        duplicates, first_row = _duplicates(run, part_slice), 0
+        duplicates, first_row = load_matches(run, part_slice.matches), 0
         for group in reader.ledger(with_signatures):
             start = max(part_slice.start - first_row, 0)
             stop = min(part_slice.stop - first_row, len(group))
@@ -79,12 +77,3 @@ def row_groups(
                 splits = ledger.splits_of(rows, run.blend.holdout)
                 yield RowGroup(reader, part_slice, rows, splits, arrow.numbers(rows, "tokens"))
             first_row += len(group)
-
-
-def _duplicates(run: Run, part_slice: PartSlice) -> Duplicates:
-    if not part_slice.matches:
-        return NO_DUPLICATES
-    duplicates = run.load(f"matches/{part_slice.matches}", Duplicates)
-    if digest(duplicates) != part_slice.matches:
-        raise StoreError(f"the state of run {run.id} is damaged", "start a new run")
-    return duplicates

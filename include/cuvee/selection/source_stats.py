@@ -4,15 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from cuvee.core import arrow
 from cuvee.core.errors import SourceError, abbreviate
 from cuvee.curation.records import null_label
 from cuvee.parts.examples import EXAMPLES_PER_REASON, Example
 from cuvee.selection.file_stats import FileStats
-from cuvee.selection.matches import Duplicates
+from cuvee.selection.summaries import PartSummary
 from cuvee.sources.cuts import Part
 from cuvee.spec.findings import Rejected
 from cuvee.spec.manifest import Rows
@@ -33,6 +31,16 @@ class SourceStats:
     rejected: list[Rejected] = field(default_factory=list)
     examples: Counter[str] = field(default_factory=Counter)
     files: FileStats = field(default_factory=FileStats)
+
+    def add(self, summary: PartSummary) -> None:
+        """Count the rows that are taken from the next part."""
+        self.read += summary.rows
+        self.tokens += summary.training_tokens
+        self.splits.update(summary.splits)
+        self.dropped.update(summary.dropped)
+        self.changed.update(summary.changed)
+        for power, count in summary.lengths.items():
+            self.lengths[power] += count
 
     @property
     def kept(self) -> int:
@@ -93,34 +101,6 @@ def keep_examples(
             place = (part.file.name, example.offset, line)
             excerpt = example.excerpt or ""
             stats.rejected.append(Rejected(example.reason, *place, example.detail, excerpt))
-
-
-def duplicate_examples(rows: pa.Table, first_row: int, matches: Duplicates) -> list[Example]:
-    """The first duplicates among some lines of a ledger, each naming what it matched."""
-    found = matches.between(first_row, first_row + len(rows))
-    offsets, lines = (arrow.numbers(rows, name) for name in ("offset", "line"))
-    return [
-        Example(
-            row,
-            int(offsets[row - first_row]),
-            int(lines[row - first_row]),
-            found.reason,
-            matched(source, file, offset),
-            "",
-        )
-        for row, source, file, offset in zip(
-            found.rows[:EXAMPLES_PER_REASON],
-            found.sources,
-            found.files,
-            found.offsets,
-            strict=False,
-        )
-    ]
-
-
-def matched(source: str, file: str, offset: int) -> str:
-    """The detail of a duplicate's example."""
-    return f"matches source `{source}`, {file}, offset {offset}"
 
 
 def _nothing_to_train_on(run: Run, source: int, stats: SourceStats) -> SourceError:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -15,7 +16,11 @@ from cuvee.parts.folders import part_key
 from cuvee.parts.lookup import ROWS, PartLayers
 from cuvee.parts.metadata import PartMetadata, is_capped, parts_of
 from cuvee.parts.reader import PartReader
+from cuvee.parts.trust import distrusted_versions
+from cuvee.selection.caps import HOPELESS_ROWS
+from cuvee.selection.extents import Extent, PartCount, count_of, save_extent
 from cuvee.sources.cuts import Part, content_size
+from cuvee.spec.reasons import UNREADABLE
 from cuvee.spec.recipe import Recipe
 from cuvee.spec.requests import TaskRef
 from cuvee.stages.download import fetches_for, has_work
@@ -31,6 +36,9 @@ _MARGIN = 1.2
 # Once parts that were read before are expected to give this much of it, no new one is scheduled.
 _MARGIN_IF_READ = 0.95
 _PROBE_SIZE, _LONGEST_PROBE = MIB, 64 * MIB
+_LEAST_BYTES_PER_TOKEN = 4
+# Under `dedup`, how many more ready parts a source takes for each one that it needs anyway.
+_SPARE_PARTS = 3
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,7 @@ class Schedule:
     known: Yield = field(default_factory=Yield)
     pending: list[Part] = field(default_factory=list)
     expected: Yield = field(default_factory=Yield)
+    extent: Extent = field(default_factory=Extent)
 
     def meets(self, budget: int | None, max_rows: int | None, margin: float = _MARGIN) -> bool:
         """Whether the walk has reached either cap, with a margin on what is only expected."""
@@ -72,25 +81,34 @@ def plan(task_ref: TaskRef, budget: int | None = None) -> list[TaskRef]:
     `budget` replaces the source's share of the blend's.
     """
     run, source = open_run(task_ref), task_ref.source
-    recipe = run.recipe(source)
+    distrusted = distrusted_versions(run)
     walk = schedule(run, source, budget or run.blend.budgets[source])
-    parts = distinct_parts(walk.pending, recipe)
+    extent = walk.extent
+    extent.distrusted = distrusted
+    if run.blend.dedup and not (walk.pending or extent.is_whole):
+        _add_ready_parts(run, source, extent)
+    save_extent(run, source, extent)
+    return deal(run, source, walk.pending)
+
+
+def deal(run: Run, source: int, parts: list[Part], first_batch: int = 0) -> list[TaskRef]:
+    """Save each batch's share of fetching and building these parts, and return its reference."""
+    parts = distinct_parts(parts, run.recipe(source))
     fetches = fetches_for(parts)
     needed = read_ahead(partial(has_work, run, source), fetches, threads=16)
     fetches = [fetch for fetch, is_needed in zip(fetches, needed, strict=True) if is_needed]
     sizes = [work_size(part) for part in parts]
     count = min(sum(sizes) // BATCH_SIZE + 1, MOST_BATCHES, len(parts))
     fetch_sizes = [sum(part.size for part in fetch.parts) for fetch in fetches]
-    downloads = in_batches(fetches, fetch_sizes, count)
-    for batch, chosen in enumerate(downloads):
-        run.save(f"download-{source}-{batch}", chosen)
-    for batch, processed in enumerate(in_batches(parts, sizes, count)):
+    shares = zip(
+        in_batches(fetches, fetch_sizes, count), in_batches(parts, sizes, count), strict=True
+    )
+    batches = []
+    for batch, (downloads, processed) in enumerate(shares, first_batch):
+        run.save(f"download-{source}-{batch}", downloads)
         run.save(f"process-{source}-{batch}", processed)
-    run.save(f"plan-{source}", [part_key(part, recipe) for part in parts])
-    return [
-        replace(run.task_ref_for(source, batch), has_downloads=bool(downloads[batch]))
-        for batch in range(count)
-    ]
+        batches.append(replace(run.task_ref_for(source, batch), has_downloads=bool(downloads)))
+    return batches
 
 
 def schedule(
@@ -121,16 +139,51 @@ def schedule(
         if metadata:
             tokens = _training_tokens(run, source, part, metadata)
             walk.known += Yield(work_size(part), metadata.rows, tokens)
+            walk.extent.add(part, PartCount(metadata.rows, metadata.tokens, tokens))
         else:
             rate = guess() if guess and lacks_rate else walk.known
             if budget and not rate.tokens:
-                # With no rate to go by, leave it to select, which stops at a useless source.
-                break
+                if guess or (not walk.pending and _seems_misread(run, source, walk)):
+                    break
+                # The rows that are kept may come later. This many bytes are needed at the least.
+                size = max(rate.size, 1)
+                rate = Yield(size, rate.rows, size / _LEAST_BYTES_PER_TOKEN)
             walk.pending.append(part)
+            walk.extent.add(part, None)
             walk.expected = rate.scaled_to(walk.expected.size + work_size(part))
         if walk.meets(budget, max_rows):
             break
+    else:
+        walk.extent.is_whole = True
     return walk
+
+
+def unreadable_start(run: Run, source: int, extent: Extent) -> int:
+    """The rows of an extent's first parts that have no readable one, up to a hopeless number."""
+    read = 0
+    for part, count in zip(extent.parts, extent.counts, strict=True):
+        if count is None or count.tokens or read > HOPELESS_ROWS:
+            break
+        for rows in PartReader(run, source, part).ledger():
+            dropped = arrow.label_counts(rows, "dropped")
+            if sum(dropped[reason] for reason in UNREADABLE) < len(rows):
+                return read
+        read += count.rows
+    return read
+
+
+def _seems_misread(run: Run, source: int, walk: Schedule) -> bool:
+    """Whether no row so far is readable. Then a setting is likely wrong, so little is spent."""
+    return unreadable_start(run, source, walk.extent) >= min(walk.known.rows, HOPELESS_ROWS)
+
+
+def _add_ready_parts(run: Run, source: int, extent: Extent) -> None:
+    """Duplicates will leave the source short, so take more of the parts that cost nothing."""
+    later = parts_of(run, source, skip=len(extent.parts))
+    for part, metadata in islice(later, _SPARE_PARTS * len(extent.parts)):
+        if metadata is None:
+            break
+        extent.add(part, count_of(metadata, run.blend.holdout))
 
 
 def distinct_parts(parts: list[Part], recipe: Recipe) -> list[Part]:
@@ -146,7 +199,7 @@ def work_size(part: Part) -> int:
 def _training_tokens(run: Run, source: int, part: Part, metadata: PartMetadata) -> int:
     holdout = run.blend.holdout
     if not (holdout.splits and run.blend.target_tokens):
-        return round(metadata.tokens * (1 - holdout.valid - holdout.test))
+        return count_of(metadata, holdout).training_tokens
     # Exactly, or a budget that the cache already meets could schedule one part more.
     return sum(
         int(arrow.numbers(rows, "tokens")[ledger.splits_of(rows, holdout) == 0].sum())

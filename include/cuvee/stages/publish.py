@@ -10,6 +10,7 @@ from cuvee.core.hashing import digest
 from cuvee.core.threads import MANY_THREADS, read_ahead, side_by_side
 from cuvee.outputs.megatron import data_args
 from cuvee.outputs.published import Release
+from cuvee.parts.folders import part_key
 from cuvee.parts.metadata import was_built_by
 from cuvee.parts.trust import require_same_trust
 from cuvee.quality.drift import locations_digest
@@ -18,6 +19,7 @@ from cuvee.releases.failures import clear_standing_failure
 from cuvee.releases.output_dir import copy_to_output_dir
 from cuvee.releases.pointer import Latest, move_latest, now, read_latest
 from cuvee.releases.report import report_html
+from cuvee.selection.extents import load_extent
 from cuvee.spec.findings import QualityReport, unreadable_remark
 from cuvee.spec.listing import ListedFile, listed
 from cuvee.spec.manifest import Manifest
@@ -142,7 +144,8 @@ def _part_counts(run: Run, selection: Selection) -> PartCounts:
     built = {key for key, is_new in selection.parts.items() if is_new}
 
     def planned_for(source: int) -> list[str]:
-        return run.store.load_if_sound(keys.run_state(run.id, f"plan-{source}"), list[str]) or []
+        extent, recipe = load_extent(run, source), run.recipe(source)
+        return [part_key(extent.parts[index], recipe) for index in extent.scheduled]
 
     unused = []
     for planned in read_ahead(planned_for, range(len(run.blend.sources)), MANY_THREADS):

@@ -1,4 +1,4 @@
-"""select: from ledgers alone, hold out, cut each source at its cap, and lay out the shards."""
+"""select: from the parts' summaries, take each source up to its cut, and lay out the shards."""
 
 from collections.abc import Iterator
 
@@ -8,17 +8,20 @@ from cuvee.core.threads import call_for_each, side_by_side
 from cuvee.core.units import GIB
 from cuvee.outputs.export import Export
 from cuvee.parts.trust import again_if_caught, record_trust
-from cuvee.selection.dedup import Deduplicator, deduplicator
+from cuvee.selection.caps import need_of
+from cuvee.selection.dedup.verdicts import changed_rows_error
 from cuvee.selection.shard_plans import ShardPlan, metadata_key, shard_prefix
+from cuvee.selection.sizing import sizing_of
 from cuvee.selection.source import PartsUsed, select_source
 from cuvee.selection.source_stats import SourceStats, require_documents
-from cuvee.spec.blend import Blend, Source
+from cuvee.selection.tallies import tallied
 from cuvee.spec.findings import Rejected
 from cuvee.spec.manifest import SPLITS, Rows
 from cuvee.spec.requests import TaskRef
 from cuvee.stages.exports import plan_exports
 from cuvee.stages.plan import MOST_BATCHES
 from cuvee.stages.source_slots import selecting_slots
+from cuvee.stages.tally import current_tallying
 from cuvee.store.keys import unit
 from cuvee.store.leases import lease
 from cuvee.store.runs import Run, in_batches, open_run
@@ -65,23 +68,22 @@ def _select(run: Run) -> list[TaskRef]:
     sources: list[Selected] = []
     every_plan: list[ShardPlan] = []
     splits: list[list[str]] = []
-    with deduplicator(run) as duplicates:
-        for stats, shard_plans, own in _select_sources(run, duplicates):
-            used.built.update(own.built)
-            used.token_layers.update(own.token_layers)
-            used.narrow_samples.update(own.narrow_samples)
-            every_plan += shard_plans
-            splits.append([split for split in SPLITS if stats.splits[split]])
-            sources.append(
-                Selected(
-                    rows=stats.rows,
-                    tokens=stats.tokens,
-                    documents=stats.documents,
-                    shard_plans=[shard_plan.key for shard_plan in shard_plans],
-                    rejected=stats.rejected,
-                    lengths=stats.lengths.tolist(),
-                )
+    for stats, shard_plans, own in _select_sources(run):
+        used.built.update(own.built)
+        used.token_layers.update(own.token_layers)
+        used.narrow_samples.update(own.narrow_samples)
+        every_plan += shard_plans
+        splits.append([split for split in SPLITS if stats.splits[split]])
+        sources.append(
+            Selected(
+                rows=stats.rows,
+                tokens=stats.tokens,
+                documents=stats.documents,
+                shard_plans=[shard_plan.key for shard_plan in shard_plans],
+                rejected=stats.rejected,
+                lengths=stats.lengths.tolist(),
             )
+        )
     exports = plan_exports(run.blend, every_plan, splits)
     batches = _deal_into_batches(run, every_plan, exports)
     selection = Selection(
@@ -96,33 +98,29 @@ def _select(run: Run) -> list[TaskRef]:
     return [run.task_ref_for(batch=batch) for batch in range(batches)]
 
 
-def _select_sources(run: Run, duplicates: Deduplicator | None) -> Iterator[_Taken]:
-    """Take each source's rows, several sources at once where none depends on those before it."""
+def _select_sources(run: Run) -> Iterator[_Taken]:
+    """Take each source's rows, several sources at once."""
+    tallying = current_tallying(run)
+    verdicts, basis = tallying.verdicts(run), tallying.basis
 
     def take(source: int) -> _Taken:
-        spec, used = run.blend.sources[source], PartsUsed()
+        used = PartsUsed()
         stats, shard_plans = select_source(
             run,
             source,
             used,
-            budget=run.blend.budgets[source],
-            max_rows=spec.max_samples,
-            shard_size=_shard_size(run.blend, spec),
-            duplicates=duplicates,
+            need_of(run, source),
+            sizing_of(run, source),
+            tallied(run, basis, source, tallying.parts[source]),
+            verdicts,
         )
         require_documents(run, source, stats)
+        if tallying.cuts and tallying.cuts[source].rows != stats.read:
+            raise changed_rows_error(run, source)
         return stats, shard_plans, used
 
-    sources = range(len(run.blend.sources))
-    if duplicates:
-        return map(take, sources)
-    return side_by_side(take, sources, selecting_slots(run).__getitem__)
-
-
-def _shard_size(blend: Blend, source: Source) -> int | None:
-    if source.sample_type and blend.outputs.energon:
-        return blend.outputs.energon.shard_size
-    return blend.outputs.megatron.shard_size
+    slots = selecting_slots(run, tallying.parts)
+    return side_by_side(take, range(len(run.blend.sources)), slots.__getitem__)
 
 
 def _deal_into_batches(run: Run, shard_plans: list[ShardPlan], exports: list[Export]) -> int:

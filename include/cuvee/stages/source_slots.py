@@ -9,8 +9,10 @@ from cuvee.core.errors import CuveeError
 from cuvee.core.threads import MANY_THREADS, read_ahead, side_by_side
 from cuvee.core.units import MIB
 from cuvee.parts.metadata import is_capped
+from cuvee.parts.trust import distrusted_versions
+from cuvee.selection.caps import need_of
+from cuvee.selection.extents import load_extent
 from cuvee.stages.plan import Yield, schedule
-from cuvee.store import keys
 from cuvee.store.runs import Run
 
 _ALONE = MANY_THREADS
@@ -19,6 +21,9 @@ _FILES_PER_SLOT = 1000
 # Generous guesses at how much of a source a cap reads.
 _BYTES_PER_TOKEN = 8
 _BYTES_PER_ROW = 4096
+_SLOTS_PER_LEDGER = 2
+# Under a holdout, the training tokens of parts that a run built are known only by estimate.
+_LEAST_SHARE_OF_ESTIMATE = 0.9
 
 
 class _RateUnknownError(Exception):
@@ -56,17 +61,33 @@ def planning_slots(run: Run, budgets: dict[int, int | None]) -> dict[int, int]:
     return slots
 
 
-def selecting_slots(run: Run) -> list[int]:
-    """The slots for `select`, by source."""
+def selecting_slots(run: Run, tallied_parts: list[int]) -> list[int]:
+    """The slots for `select` by source, given how many of each one's parts have been tallied."""
+    distrusted = distrusted_versions(run)
 
     def slots_of(source: int) -> int:
-        # What `plan` scheduled under a cap was an estimate, and `select` builds any shortfall.
-        planned = run.store.load_if_sound(keys.run_state(run.id, f"plan-{source}"), list[str])
-        if planned is None or (planned and is_capped(run, source)):
+        if _may_fall_short(run, source, distrusted):
             return _ALONE
+        if tallied_parts[source] > 1:
+            # The ledger of a part in which a shard ends is all that it holds of the rows.
+            return max(listing_slots(run, source), _SLOTS_PER_LEDGER)
         return _walking_slots(run, source, run.blend.budgets[source])
 
     return list(read_ahead(slots_of, range(len(run.blend.sources)), MANY_THREADS))
+
+
+def _may_fall_short(run: Run, source: int, distrusted: list[str]) -> bool:
+    """Whether `select` may have to build parts past the source's extent."""
+    extent = load_extent(run, source)
+    if extent.distrusted != distrusted:
+        return True
+    if extent.is_whole or run.blend.dedup:
+        return False
+    counts = [count for count in extent.counts if count]
+    tokens = sum(count.training_tokens for count in counts)
+    if extent.scheduled and run.blend.holdout.splits:
+        tokens = int(tokens * _LEAST_SHARE_OF_ESTIMATE)
+    return not need_of(run, source).after(tokens=tokens, rows=sum(c.rows for c in counts)).is_met
 
 
 def _walking_slots(run: Run, source: int, budget: int | None) -> int:

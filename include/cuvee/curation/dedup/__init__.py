@@ -1,1 +1,1 @@
-"""MinHash signatures, and the index in which duplicates are found."""
+"""MinHash signatures. `cuvee.selection.dedup` matches them."""

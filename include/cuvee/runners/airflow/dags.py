@@ -68,10 +68,9 @@ def blend_dag(file: BlendFile) -> DAG:
         ]
 
         whole_blend = [stage for stage in stages if not stage.per_source]
-        for name, grouped in groupby(whole_blend, lambda stage: stage.name):
-            entries = list(grouped)
-            # A stage of several tasks is a group, which gives ids such as `validate.structure`.
-            with TaskGroup(name) if len(entries) > 1 else nullcontext():
+        for group, entries in groupby(whole_blend, lambda stage: stage.group):
+            # A group gives ids such as `validate.structure`.
+            with TaskGroup(group) if group else nullcontext():
                 for stage in entries:
                     drawn[stage.key] = _draw_stage(blend, stage, drawn, after=branches)
                     # The sources' branches have joined, and the rest is one line.
@@ -106,24 +105,36 @@ def _draw_stage(
     """Add a stage's task, with its input from `drawn`, behind the last task of each branch."""
     source_name = source.name if source else None
 
-    def run(task_ref: dict[str, Any]) -> Any:
-        return run_stage(stage.key, lambda: task_ref, source_name, blend)
+    def run(task_ref: dict[str, Any] | None = None, ti: Any = None) -> Any:
+        given = task_ref or ti.xcom_pull(task_ids=stage.input_from)
+        result = run_stage(stage.key, lambda: given, source_name, blend)
+        if stage.round and not stage.mapped and result is None:
+            raise AirflowSkipException("no source falls short of its cap")
+        return result
 
-    uses_hub = stage.uses_hub and source is not None and bool(source.hf_dataset)
+    sources = [source] if source else blend.sources
+    uses_hub = stage.uses_hub and any(one.hf_dataset for one in sources)
     options = task_options(blend.resources.of(stage.name), uses_hub)
     previous = find_stage(list(after[0])[-1])
-    if previous.may_be_skipped:
+    continues_rounds = bool(stage.round and previous.round)
+    if continues_rounds:
+        # Once a round's `plan` has skipped itself, all that this task waits for is skipped.
+        options["trigger_rule"] = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
+    elif previous.may_be_skipped:
         # Mapping over nothing skips a task, as for a source that is cached. The run must go on.
         options["trigger_rule"] = TriggerRule.NONE_FAILED
-    operator = task(task_id=stage.task or stage.name, multiple_outputs=False, **options)(run)
+    operator = task(task_id=stage.task_id, multiple_outputs=False, **options)(run)
 
     if stage.mapped:
         output = operator.expand(task_ref=_batches(blend, stage, drawn))
+    elif continues_rounds:
+        # It pulls its input, which as an argument would be upstream, and always a success.
+        output = operator()
     else:
         output = operator(drawn[stage.input_from])
 
     upstream = {previous.key}
-    if previous.may_be_skipped:
+    if previous.mapped and previous.may_be_skipped:
         # So that a failure to make the batches counts, whatever becomes of the mapped tasks.
         upstream.add(previous.input_from)
     # The task already waits for its input.
@@ -143,7 +154,7 @@ def _batches(blend: Blend, stage: Stage, drawn: _Drawn) -> Any:
     if not stage.only_batches_with:
         return drawn[stage.input_from]
 
-    @task(task_id=f"pick_{stage.key}s", **task_options(blend.resources.of(stage.input_from)))
+    @task(task_id=f"pick_{stage.task_id}s", **task_options(blend.resources.of(stage.input_from)))
     def pick(batches: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [batch for batch in batches if batch.get(stage.only_batches_with)]
 

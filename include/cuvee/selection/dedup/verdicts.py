@@ -1,0 +1,57 @@
+"""Gives a part's duplicates, once it is known where the sources before it are cut."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cuvee.core.errors import StoreError
+from cuvee.selection.dedup.gather import matches_of
+from cuvee.selection.dedup.matching import ROW_BITS, Matching
+from cuvee.selection.dedup.rule import duplicate_reason
+from cuvee.selection.matches import Duplicates
+from cuvee.store.runs import Run
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """A finished pass of deduplication."""
+
+    matching: Matching
+    cuts: NDArray[np.int64]
+    """For each origin, the first rank that lies past its cut."""
+
+    def are_within_cuts(self, ranks: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Which documents others can be duplicates of."""
+        return ranks < self.cuts[self.matching.origins_of(ranks)]
+
+    def parts_taken(self, source: int) -> int:
+        """How many of a source's parts have a row within its cut."""
+        cut = int(self.cuts[self.matching.origin_of_source(source)])
+        return ((cut - 1) >> ROW_BITS) + 1 - self.matching.unit(source, 0)
+
+    def duplicates(self, source: int, part_index: int) -> Duplicates:
+        """The duplicates among a part's rows, each with the first document that it matches."""
+        matching = self.matching
+        unit = matching.unit(source, part_index)
+        if unit >= matching.unit(source + 1, 0):
+            raise changed_rows_error(matching.run, source)
+        pairs = matches_of(matching, unit)
+        pairs = pairs[self.are_within_cuts(pairs[:, 1])]
+        _, firsts = np.unique(pairs[:, 0], return_index=True)
+        ranks, matched, offsets = pairs[firsts].T
+        labels = [origin.label for origin in matching.layout.origins]
+        return Duplicates(
+            reason=duplicate_reason(matching.run.blend),
+            rows=(ranks % 2**ROW_BITS).tolist(),
+            sources=[labels[origin] for origin in matching.origins_of(matched).tolist()],
+            files=[matching.files[unit] for unit in (matched >> ROW_BITS).tolist()],
+            offsets=offsets.tolist(),
+        )
+
+
+def changed_rows_error(run: Run, source: int) -> StoreError:
+    """For a source that no longer ends where the verdicts on later sources assume."""
+    name = run.blend.sources[source].name
+    message = f"source `{name}` gave other rows than when it was deduplicated"
+    return StoreError(message, "check that its steps always give the same verdicts, and run again")

@@ -1,0 +1,96 @@
+"""Sums up a part's rows, so that `select` can go part by part and need not read them."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct, field
+from numpy.typing import NDArray
+
+from cuvee.core import arrow
+from cuvee.parts import ledger
+from cuvee.parts.examples import EXAMPLES_PER_REASON, Example
+from cuvee.parts.metadata import PartMetadata
+from cuvee.parts.reader import PartReader
+from cuvee.selection.boundaries import Candidates
+from cuvee.selection.caps import Need
+from cuvee.selection.matches import Duplicates, duplicate_examples, save_matches, without_duplicates
+from cuvee.selection.sizing import Sizing, lengths_of
+from cuvee.spec.manifest import SPLITS
+from cuvee.store.runs import Run
+
+
+class PartSummary(Struct):
+    """The first `rows` rows of a part, after deduplication and the holdout."""
+
+    metadata: PartMetadata
+    rows: int = 0
+    tokens: int = 0
+    """Those of all splits."""
+    training_tokens: int = 0
+    size: int = 0
+    """What the rows add to a shard."""
+    splits: dict[str, int] = {}
+    dropped: dict[str, int] = {}
+    changed: dict[str, int] = {}
+    lengths: dict[int, int] = {}
+    """Training documents by length: key n counts those from 2**n up to twice that."""
+    matches: str = ""
+    """The digest under which the run's state has the duplicates, if there are any."""
+    duplicate_examples: list[Example] = []
+    candidates: Candidates = field(default_factory=Candidates)
+    """The rows that could begin a shard, if shards follow content."""
+
+
+def deduplicated_ledger(reader: PartReader, duplicates: Duplicates) -> Iterator[pa.Table]:
+    """A part's ledger, with its duplicates as dropped rows."""
+    first_row = 0
+    for rows in reader.ledger():
+        yield without_duplicates(rows, first_row, duplicates) if duplicates.rows else rows
+        first_row += len(rows)
+
+
+def summarize(
+    run: Run, sizing: Sizing, reader: PartReader, duplicates: Duplicates, need: Need
+) -> PartSummary:
+    """Sum up a part's rows up to the first that meets the need, and save their duplicates."""
+    summary = PartSummary(reader.metadata)
+    for rows in deduplicated_ledger(reader, duplicates):
+        splits = ledger.splits_of(rows, run.blend.holdout)
+        training = np.where(splits == 0, arrow.numbers(rows, "tokens"), 0).cumsum(dtype=np.int64)
+        count = int(min(len(rows), need.rows, int(np.searchsorted(training, need.tokens)) + 1))
+        rows, training_tokens = rows.slice(0, count), int(training[count - 1])
+
+        summary.duplicate_examples += duplicate_examples(rows, summary.rows, duplicates)
+        _count(summary, sizing, rows, splits[:count])
+        summary.training_tokens += training_tokens
+        need = need.after(tokens=training_tokens, rows=count)
+        if need.is_met:
+            break
+    del summary.duplicate_examples[EXAMPLES_PER_REASON:]
+    summary.matches = save_matches(run, duplicates.between(0, summary.rows))
+    # Reading the ledger builds a damaged part again.
+    summary.metadata = reader.metadata
+    return summary
+
+
+def _count(summary: PartSummary, sizing: Sizing, rows: pa.Table, splits: NDArray[np.int8]) -> None:
+    """Add the part's next rows to its summary."""
+    tokens, costs = arrow.numbers(rows, "tokens"), sizing.costs(rows)
+    if sizing.follows_content:
+        assert sizing.shard_size is not None
+        # The low half, because the high one picks the split.
+        hashes = ledger.hash_words(rows)[:, 1].astype(np.uint64)
+        summary.candidates.add(hashes, costs, tokens, sizing.shard_size)
+    summary.rows += len(rows)
+    summary.tokens += int(tokens.sum())
+    summary.size += int(costs.sum())
+
+    in_splits = {name: int((splits == code).sum()) for code, name in enumerate(SPLITS)}
+    summary.splits = dict(Counter(summary.splits) + Counter(in_splits))
+    summary.dropped = dict(Counter(summary.dropped) + arrow.label_counts(rows, "dropped"))
+    summary.changed = dict(Counter(summary.changed) + arrow.label_counts(rows, "changed"))
+    powers = np.frexp(lengths_of(rows, sizing.recipe)[splits == 0])[1]
+    lengths = dict(enumerate(np.bincount(powers)[1:].tolist()))
+    summary.lengths = dict(Counter(summary.lengths) + Counter(lengths))

@@ -1,0 +1,108 @@
+"""A source that falls short of its cap goes to further rounds of mapped jobs."""
+
+import random
+
+import pytest
+
+from cuvee.core.errors import SourceError
+from cuvee.parts import reader
+from cuvee.runners import local
+from cuvee.stages import plan, tally
+from tests.support.data import sentences
+
+
+@pytest.fixture(autouse=True)
+def _small_probes(monkeypatch):
+    monkeypatch.setattr(plan, "_PROBE_SIZE", 3000)
+    monkeypatch.setattr(plan, "_LONGEST_PROBE", 6000)
+
+
+@pytest.fixture
+def built_by(monkeypatch):
+    """The stages that built a part by themselves, because no job had."""
+    found, stages = [], []
+    attempt, build_part = local.Mapper._attempt, reader.build_part
+
+    def noting_stage(mapper, stage):
+        stages.append(stage.key)
+        return attempt(mapper, stage)
+
+    def noting_part(*arguments):
+        found.append(stages[-1])
+        return build_part(*arguments)
+
+    monkeypatch.setattr(local.Mapper, "_attempt", noting_stage)
+    monkeypatch.setattr(reader, "build_part", noting_part)
+    return found
+
+
+def write_files(project, rows, count=60):
+    for number in range(count):
+        project.write(f"web/{number:02}.jsonl", rows[number::count])
+
+
+def in_sampled_order(project, rows):
+    """Write the files so that a sample meets these rows first to last, 15 to a file."""
+    write_files(project, rows)
+    project.blend("web", target_tokens=10**9)
+    files = dict.fromkeys(row["file"] for row in project.build("order").ledger())
+    for number, name in enumerate(files):
+        project.write(f"web/{name}", rows[15 * number : 15 * (number + 1)])
+
+
+@pytest.mark.parametrize("method", ["exact", "near"])
+def test_duplicates_are_made_up_for_by_jobs(project, built_by, method):
+    texts = sentences(300) * 3
+    random.Random(0).shuffle(texts)
+    write_files(project, [{"text": text} for text in texts])
+    project.blend("web", dedup=method, target_tokens=20_000)
+    built = project.build()
+    assert built.sources[0]["tokens"] >= 20_000
+    assert built.rows["dropped"][f"dedup.{method}"] > built.rows["kept"] / 3
+    assert built_by == []
+    assert built.result.parts.built < 60
+
+    again = project.build().result
+    assert (again.release, again.work.tokenized_rows) == (built.result.release, 0)
+    assert again.stages["process"].jobs == 0
+
+
+def test_a_source_whose_first_parts_keep_no_row_is_still_built_by_jobs(project, built_by):
+    rows = [{"text": text, "good": n >= 240} for n, text in enumerate(sentences(900))]
+    in_sampled_order(project, rows)
+    project.blend("web", curation=[{"where": {"good": True}}], target_tokens=4000)
+    built = project.build()
+    assert built.rows["dropped"] == {"where.good": 240}
+    assert built.sources[0]["tokens"] >= 4000
+    assert built_by == []
+
+
+def test_a_source_that_is_misread_is_given_up_early(project, monkeypatch):
+    for module in ("stages.plan", "stages.shortfall", "selection.source"):
+        monkeypatch.setattr(f"cuvee.{module}.HOPELESS_ROWS", 50)
+    write_files(project, [{"body": text} for text in sentences(900)])
+    project.blend("web", target_tokens=10**9)
+    with pytest.raises(SourceError, match="no usable row with the column `text`"):
+        project.build()
+    assert len(list(project.store.glob("parts/*/*.json"))) <= 12
+
+
+@pytest.mark.parametrize("budget", [None, 30_000])
+def test_summaries_from_jobs_give_what_select_would_find(project, monkeypatch, budget):
+    rows = [{"text": text, "good": n % 7 > 0} for n, text in enumerate(sentences(900))]
+    write_files(project, rows, count=40)
+    project.blend(
+        "web",
+        curation=[{"where": {"good": True}}],
+        target_tokens=budget,
+        holdout={"valid": 0.1},
+        outputs={"megatron": {"shard_size": 20_000}},
+    )
+    alone = project.build("alone")
+    monkeypatch.setattr(tally, "_FEW_PARTS", 0)
+    tallied = project.build()
+    assert alone.result.stages["tally"].jobs == 0
+    assert tallied.result.stages["tally"].jobs > 0
+    assert tallied.identity() == alone.identity()
+    assert tallied.sources == alone.sources
+    assert tallied.file("rejected.json") == alone.file("rejected.json")
