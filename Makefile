@@ -60,13 +60,16 @@ test-bridge: $(BRIDGE)/.installed $(CACHE)/servers/.installed $(CUVEE_FIXTURES)/
 	$(BRIDGE)/bin/python -m pytest --durations 10 \
 		$(patsubst %,tests/full/test_%.py,data_modules resuming megatron_core bridge)
 
-bench: .venv/.trainer $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
+bench: .venv/.trainer $(CACHE)/servers/.installed $(CUVEE_FIXTURES)/.built $(CUVEE_PEERS)/.installed
 	$(BIN)/python -m benchmarks.tokenizing
 	$(BIN)/python -m benchmarks.curating
 	$(BIN)/python -m benchmarks.changing
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.sharding
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.deduplicating
+	$(BIN)/python -m benchmarks.falling_short --celery
+	$(BIN)/python -m benchmarks.capacity
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.parsing
 

@@ -2,6 +2,7 @@
 
 The wait is `STORE_DELAY` seconds. A listing waits once for each 1,000 objects, as S3's does. The
 number of waits is left in the file that `STORE_CALLS` names, a byte for each, from every process.
+`STORE_MODULE` names another module to run in place of the command.
 """
 
 import os
@@ -62,4 +63,4 @@ def slow_down() -> None:
 
 if __name__ == "__main__":
     slow_down()
-    runpy.run_module("cuvee", run_name="__main__")
+    runpy.run_module(os.environ.get("STORE_MODULE", "cuvee"), run_name="__main__")

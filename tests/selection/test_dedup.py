@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from cuvee.core.errors import SourceError
 from cuvee.releases.catalog import latest_release
 from cuvee.releases.finding import find_row
 from cuvee.releases.verify import verify_release
@@ -111,3 +112,9 @@ def test_problems_that_differ_in_an_operator_are_distinct(project):
     rows = [{"text": text} for text in (*texts, "is 7+3 more than X")]
     built = project.build_file(rows, blend={"dedup": "near"})
     assert [row["dropped"] for row in built.ledger()] == [None] * 5 + ["dedup.near"]
+
+
+def test_a_source_of_nothing_but_duplicates_is_called_that(project):
+    project.blend("a.jsonl", {"name": "again", "path": "a.jsonl"}, dedup="exact")
+    with pytest.raises(SourceError, match="`again` has nothing but duplicates to train on"):
+        project.build()

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cuvee.core.errors import SourceError, abbreviate
 from cuvee.curation.records import null_label
 from cuvee.parts.examples import EXAMPLES_PER_REASON, Example
+from cuvee.selection.dedup.rule import duplicate_reason
 from cuvee.selection.file_stats import FileStats
 from cuvee.selection.summaries import PartSummary
 from cuvee.sources.cuts import Part
@@ -116,7 +117,10 @@ def _nothing_to_train_on(run: Run, source: int, stats: SourceStats) -> SourceErr
     example = next(rejected for rejected in stats.rejected if rejected.reason == reason)
     counts = ", ".join(f"{count:,} {name}" for name, count in stats.dropped.most_common())
     problem, hint = f"has no usable row ({counts})", "correct the data, or the source's settings"
-    if reason == Dropped.MISSING_FIELD and spec.sample_type:
+    if reason == duplicate_reason(run.blend):
+        problem = f"has nothing but duplicates to train on ({counts})"
+        hint = "leave the source out, or change what `dedup` compares it with"
+    elif reason == Dropped.MISSING_FIELD and spec.sample_type:
         hint = "map the sample's `fields` to the columns, or the tar's parts, that hold them"
     elif reason == Dropped.MISSING_FIELD:
         problem = f"has no usable row with the column `{spec.content_field}` ({counts})"

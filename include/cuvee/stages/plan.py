@@ -29,6 +29,8 @@ from cuvee.store.runs import Run, in_batches, open_run
 
 # Airflow's scheduler slows well before its limit of 1,024 mapped tasks.
 MOST_BATCHES = 128
+# It also looks at every task of a run each time that it schedules any.
+_MOST_IN_A_BLEND = 2048
 # Loading a tokenizer costs as much as encoding 150 MB, so a task should do much more.
 BATCH_SIZE = GIB
 # How much more than its estimated need a capped source schedules.
@@ -98,7 +100,7 @@ def deal(run: Run, source: int, parts: list[Part], first_batch: int = 0) -> list
     needed = read_ahead(partial(has_work, run, source), fetches, threads=16)
     fetches = [fetch for fetch, is_needed in zip(fetches, needed, strict=True) if is_needed]
     sizes = [work_size(part) for part in parts]
-    count = min(sum(sizes) // BATCH_SIZE + 1, MOST_BATCHES, len(parts))
+    count = min(sum(sizes) // BATCH_SIZE + 1, _most_batches(run, source), len(parts))
     fetch_sizes = [sum(part.size for part in fetch.parts) for fetch in fetches]
     shares = zip(
         in_batches(fetches, fetch_sizes, count), in_batches(parts, sizes, count), strict=True
@@ -109,6 +111,14 @@ def deal(run: Run, source: int, parts: list[Part], first_batch: int = 0) -> list
         run.save(f"process-{source}-{batch}", processed)
         batches.append(replace(run.task_ref_for(source, batch), has_downloads=bool(downloads)))
     return batches
+
+
+def _most_batches(run: Run, source: int) -> int:
+    """A source's share of the batches that a whole blend may have, by its budget or its size."""
+    amounts = [pin.size for pin in run.resolved.lock.sources]
+    if run.blend.target_tokens:
+        amounts = [budget or 0 for budget in run.blend.budgets]
+    return min(_MOST_IN_A_BLEND * amounts[source] // max(sum(amounts), 1) + 1, MOST_BATCHES)
 
 
 def schedule(

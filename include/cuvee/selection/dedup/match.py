@@ -140,7 +140,7 @@ def _pairs(matching: Matching, database: Any) -> Iterator[Records]:
     matched_by_others = layout.held_origins if dedup.scope == "source" else len(layout.origins)
     settings = {"held_origins": layout.held_origins, "origins_that_others_match": matched_by_others}
     database.execute(_KEEP_SHARED)
-    for batch in database.execute(_PAIRS, settings).to_arrow_reader(_ROWS_AT_ONCE):
+    for batch in database.sql(_PAIRS, params=settings).to_arrow_reader(_ROWS_AT_ONCE):
         yield np.column_stack([np.from_dlpack(column) for column in batch.columns])
 
 
