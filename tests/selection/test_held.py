@@ -211,3 +211,16 @@ def test_authoring_commands_say_what_they_leave_out(project):
     cuvee.lock(blend, store=project.store, check=True)
     with pytest.raises(StoreError, match=f"has no release {reference}"):
         cuvee.lock(blend, store=project.folder / "elsewhere", check=True)
+
+
+@pytest.mark.full
+def test_signatures_are_published_read_and_collected_on_s3(project, s3):
+    project.write("web.jsonl", [{"text": text} for text in TEXTS])
+    project.blend("web.jsonl", name="old", dedup="near")
+    old = project.build(s3)
+    reference = f"old@{old.result.release}"
+    assert collect(old.store, delete=True).files.keys() <= {"runs"}
+    assert verify_release(open_release(old.store, reference), 1).ok
+    project.store = s3
+    with run_against(project, reference) as run:
+        assert len(held_rows(run)) == len(TEXTS)
