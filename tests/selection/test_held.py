@@ -157,6 +157,7 @@ def test_damaged_signatures_are_noticed_and_a_build_restores_them(project):
     assert verify_release(release, 1).ok
 
 
+@pytest.mark.full
 def test_another_ledger_in_a_held_ones_place_is_noticed(project):
     other, _ = build_old(project, "exact", TEXTS[10:20])
     old, reference = build_old(project, "exact", TEXTS[:10])
@@ -165,6 +166,7 @@ def test_another_ledger_in_a_held_ones_place_is_noticed(project):
         held_rows(run)
 
 
+@pytest.mark.full
 def test_a_release_of_the_first_cuvee_gains_signatures_when_built_again(tmp_path, tiny):
     project = copy_of("text", tmp_path)
     manifest = recorded_manifest(project)
@@ -174,6 +176,7 @@ def test_a_release_of_the_first_cuvee_gains_signatures_when_built_again(tmp_path
         assert len(held_rows(run)) == sum(source["rows"]["kept"] for source in manifest["sources"])
 
 
+@pytest.mark.full
 def test_a_joined_source_is_not_held(project):
     photos = captioned_folder(project, 4) | {"key": "file_name"}
     photos |= {"sample_type": "ImageSample", "fields": {"image": "file_name"}}
