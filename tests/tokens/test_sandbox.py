@@ -28,6 +28,13 @@ EXPRESSIONS = [
     "namespace(a=1).__class__ is defined",
     "[loop.index, loop.index0, loop.first, loop.last, loop.length, loop.revindex]",
     "loop._iterator is defined",
+    "[loop.previtem is defined, loop.nextitem is defined]",
+    "loop.nextitem.role",
+    "namespace({1: 2}, b=[2])",
+    "namespace(a=1).__dict__ is defined",
+    "namespace(a=1)['__dict__'] is defined",
+    "namespace(a=1) | attr('__setitem__') is defined",
+    "'{0.__dict__}'.format(namespace(a=1))",
 ]
 
 

@@ -18,7 +18,9 @@ _DICT_ATTRIBUTES = frozenset(dir(dict))
 _HARMLESS = {
     dict: frozenset({"get", "items", "keys", "values"}),
     str: frozenset(name for name in dir(str) if not name.startswith(("_", "format"))),
-    LoopContext: frozenset({"index", "index0", "first", "last", "length", "revindex"}),
+    LoopContext: frozenset(
+        {"index", "index0", "first", "last", "length", "revindex", "previtem", "nextitem"}
+    ),
 }
 
 
@@ -39,7 +41,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if attribute in _HARMLESS.get(kind, ()):
             return getattr(obj, attribute)
         if kind is _PublicNamespace:
-            value = object.__getattribute__(obj, "_Namespace__attrs").get(attribute)
+            value = vars(obj).get(attribute)
             if type(value) in (int, bool, str):
                 return value
         return super().getattr(obj, attribute)
@@ -73,19 +75,22 @@ class _DictMaker:
 
 
 class _PublicNamespace(Namespace):
-    """A namespace that cannot pose as another object by setting its special attributes."""
+    """A namespace that cannot pose as another object by setting its special attributes.
+
+    Its values are ordinary attributes. Jinja's own runs Python code for every look-up, even for
+    those of `isinstance`.
+    """
+
+    __getattribute__ = object.__getattribute__
 
     def __init__(self, /, *pairs: Any, **items: Any) -> None:
-        values = dict(*pairs, **items)
-        for name in values:
-            _require_public(name)
-        Namespace.__init__(self, values)
+        for name, value in dict(*pairs, **items).items():
+            self[name] = value
 
     def __setitem__(self, name: str, value: Any) -> None:
-        _require_public(name)
-        Namespace.__setitem__(self, name, value)
+        if str(name).startswith("_"):
+            raise SecurityError(f"a template may not set `{name}`")
+        self.__dict__[name] = value
 
-
-def _require_public(name: object) -> None:
-    if str(name).startswith("_"):
-        raise SecurityError(f"a template may not set `{name}`")
+    def __repr__(self) -> str:
+        return f"<Namespace {self.__dict__!r}>"
