@@ -1,9 +1,11 @@
 import json
+import weakref
 from datetime import date
 
 import pytest
 from jinja2.exceptions import SecurityError, UndefinedError
 
+from cuvee.core.process_state import gc_deferred
 from cuvee.tokens.chat import ChatRenderer
 from tests.support.data import chat_rows, parquet, turn
 from tests.support.project import reference
@@ -143,3 +145,17 @@ def test_special_tokens_in_calls_and_schemas_are_counted(project):
     ]
     built = project.build_file(rows, content_field="messages")
     assert built.rows["changed"] == {"special_token_in_text": 2}
+
+
+def test_a_macro_does_not_keep_a_row_until_garbage_is_collected():
+    class Message(dict):
+        """A plain dict cannot have a weak reference."""
+
+    template = "{% macro say(m) %}{{ m.content }}{% endmacro %}{{ say(messages[0]) }}"
+    renderer = ChatRenderer({"default": template}, {}, date(2024, 7, 26))
+    messages = [Message(ASK)]
+    row = weakref.ref(messages[0])
+    with gc_deferred():
+        assert renderer.render(messages, None) == ASK["content"]
+        messages.clear()
+        assert row() is None

@@ -5,7 +5,6 @@ transformers itself when it is made.
 """
 
 import json
-from collections.abc import Iterator
 from datetime import date
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -22,6 +21,9 @@ from cuvee.tokens.turns import ON_MARK, mark_turns
 Messages = list[dict[str, Any]]
 # A message's number, and the start and end of the text that was printed for it.
 Turn = tuple[int, int, int]
+
+# `json.dumps` would make one for each call.
+_PLAIN_JSON = json.JSONEncoder(ensure_ascii=False)
 
 
 class ChatRenderer:
@@ -45,7 +47,8 @@ class ChatRenderer:
         """Render a conversation. With `prompt`, the text ends by opening the assistant's turn."""
         limits = RenderLimits((messages, tools))
         given = {"messages": _aliased(messages), "add_generation_prompt": prompt, LIMITS: limits}
-        pieces = list(self._pieces(self._templates, tools, given))
+        pieces: list[str] = []
+        self._run(self._templates, tools, given, pieces)
         limits.check_size(sum(map(len, pieces)))
         return "".join(pieces)
 
@@ -67,8 +70,7 @@ class ChatRenderer:
             LIMITS: limits,
             ON_MARK: on_mark,
         }
-        for piece in self._pieces(self._marked_templates, tools, given):
-            pieces.append(piece)
+        self._run(self._marked_templates, tools, given, pieces)
         offsets = [0, *accumulate(map(len, pieces))]
         limits.check_size(offsets[-1])
         turns = []
@@ -91,19 +93,29 @@ class ChatRenderer:
             if with_marks:
                 mark_turns(environment, tree)
             tree.set_environment(environment)
-            compiled[source] = environment.from_string(tree)
+            template = environment.from_string(tree)
+            # They are among `_variables`. Each row's context would list their names anew.
+            template.globals = {}
+            compiled[source] = template
         return [compiled[source] for source in self._sources]
 
-    def _pieces(
-        self, templates: list[Template], tools: Messages | None, given: dict[str, Any]
-    ) -> Iterator[str]:
-        """Run the template that fits the row, and yield its text as it is printed."""
+    def _run(
+        self,
+        templates: list[Template],
+        tools: Messages | None,
+        given: dict[str, Any],
+        pieces: list[str],
+    ) -> None:
+        """Run the template that fits the row, and add its text to `pieces` as it is printed."""
         without_tools, with_tools = templates
         template = without_tools if tools is None else with_tools
         # `render` would merge the globals anew for every row.
         variables = {**self._variables, **given, "tools": tools}
         context = template.new_context(variables, shared=True)
-        return template.root_render_func(context)
+        for piece in template.root_render_func(context):
+            pieces.append(piece)
+        # A macro and its context refer to each other, and would keep the row until a collection.
+        context.vars.clear()
 
 
 def _aliased(messages: Messages) -> Messages:
@@ -137,6 +149,8 @@ def _to_json(
     sort_keys: bool = False,
 ) -> str:
     """The `tojson` filter of transformers. Jinja's own escapes HTML and sorts keys."""
+    if not (ensure_ascii or sort_keys) and indent is None and separators is None:
+        return _PLAIN_JSON.encode(value)
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )

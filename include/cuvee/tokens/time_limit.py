@@ -128,10 +128,10 @@ def _filtered(expression: nodes.Node | None, name: str, line: int) -> nodes.Filt
 
 @pass_context
 def _until_deadline(context: Context, items: Iterable[Any]) -> Iterable[Any]:
-    """A loop's items. One over a few messages looks at the clock only as it starts."""
+    """A loop's items. One over a few messages or keys looks at the clock only as it starts."""
     limits = context.parent[LIMITS]
     limits.check_time()
-    if type(items) is list and len(items) <= _SHORT_LOOP:
+    if isinstance(items, (list, dict)) and len(items) <= _SHORT_LOOP:
         return items
     return _checking_each(items, limits)
 
