@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from cuvee.sources.conversations.messages import Conversation, with_reasoning
 from cuvee.spec.reasons import ROW_FAULTS, Changed, Dropped, RowError, as_row_error
 from cuvee.spec.recipe import Recipe
+from cuvee.tokens.chat import Messages
 from cuvee.tokens.documents import CHARACTERS_PER_TOKEN, Documents, cut_texts, mark_special_tokens
 from cuvee.tokens.masks import Span, trained_spans
 from cuvee.tokens.omissions import omissions
@@ -38,7 +39,7 @@ class _Rendering:
     """What came from the conversation, and not from the template."""
     trained: list[Span] = field(default_factory=list)
     """In characters."""
-    omitted: set[str] = field(default_factory=set)
+    omitted: set[Changed] = field(default_factory=set)
     error: RowError | None = None
 
 
@@ -102,10 +103,20 @@ def _render(conversation: Conversation, recipe: Recipe, tokenizer: Tokenizer) ->
     longest = max(recipe.max_sequence_length * CHARACTERS_PER_TOKEN, _ALWAYS_ENCODED)
     if len(text) > longest and recipe.long_conversations == "drop":
         raise RowError(Dropped.TOO_LONG, f"{len(text)} characters")
-    pieces = [message.get(key) for message in messages for key in _OWN_TEXT]
-    own_text = "\0".join([str(piece) for piece in (*pieces, tools) if piece])
     omitted = omissions(conversation.messages, tools is not None, text, habits, mode != "strip")
-    return _Rendering(text, own_text or text, trained, set(omitted))
+    return _Rendering(text, _own_text(messages, tools) or text, trained, omitted)
+
+
+def _own_text(messages: Messages, tools: Messages | None) -> str:
+    """All the text that a conversation gives its template."""
+    pieces = []
+    for message in messages:
+        for key in _OWN_TEXT:
+            if message.get(key):
+                pieces.append(str(message[key]))
+    if tools:
+        pieces.append(str(tools))
+    return "\0".join(pieces)
 
 
 def _trained_tokens(

@@ -123,14 +123,15 @@ def mark_special_tokens(
     `own_texts` leave out what a chat template added to `texts`.
     """
     snapshot = tokenizer.snapshot
-    positions = np.flatnonzero(tokenizer.is_special.take(documents.ids))
+    positions = tokenizer.special_positions(documents.ids)
     owners = np.searchsorted(np.cumsum(documents.lengths), positions, "right")
     counts = np.bincount(owners, minlength=len(texts))
-    ends, special_ids = np.cumsum(counts), documents.ids[positions]
+    bounds, special_ids = [0, *np.cumsum(counts).tolist()], documents.ids[positions].tolist()
     for index in np.flatnonzero(counts > frame_length).tolist():
-        for token_id in set(special_ids[ends[index] - counts[index] : ends[index]].tolist()):
+        for token_id in set(special_ids[bounds[index] : bounds[index + 1]]):
             spelling = snapshot.special_ids[token_id]
-            if spelling in own_texts[index]:
+            # One character is far quicker to look for, and few texts have the `|` of `<|...|>`.
+            if spelling[1:2] in own_texts[index] and spelling in own_texts[index]:
                 documents.changed[index].add(Changed.SPECIAL_TOKEN)
             elif token_id == snapshot.unknown_id and spelling not in texts[index]:
                 documents.changed[index].add(Changed.UNKNOWN_TOKEN)

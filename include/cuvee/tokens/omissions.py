@@ -46,6 +46,8 @@ def omissions(
 ) -> set[Changed]:
     """Name what a conversation has that its rendered `text` lacks, for the ledger."""
     found, search = set(), _Search(text)
+    # Only a search of the whole text shows that something is missing, so one such is enough.
+    lacks_reasoning = False
     if has_tools and habits.omits_tools:
         found.add(Changed.TOOLS_OMITTED)
     for message in messages:
@@ -53,16 +55,18 @@ def omissions(
         reasoning = message.get("reasoning_content")
         if reasoning and not reasoning_kept:
             found.add(Changed.REASONING_STRIPPED)
-        elif reasoning and not search.finds(reasoning):
-            found.add(Changed.REASONING_OMITTED)
-        if "</think>" in content and message["role"] == "assistant":
+        elif reasoning and not lacks_reasoning:
+            lacks_reasoning = not search.finds(reasoning)
+        if message["role"] == "assistant" and "</think>" in content:
             thought, _, content = content.rpartition("</think>")
-            if not search.finds(thought.replace("<think>", "", 1)):
-                found.add(Changed.REASONING_OMITTED)
-        if not search.finds(content):
+            if not lacks_reasoning:
+                lacks_reasoning = not search.finds(thought.replace("<think>", "", 1))
+        if content and not search.finds(content):
             found.add(Changed.CONTENT_OMITTED)
         if habits.omits_calls and "tool_calls" in message:
             found.add(Changed.TOOL_CALLS_OMITTED)
+    if lacks_reasoning:
+        found.add(Changed.REASONING_OMITTED)
     return found
 
 

@@ -36,7 +36,7 @@ class Tokenizer:
 
     def load(self) -> None:
         """Load the engine now, so that workers which are forked later share it."""
-        _ = self.engine, self.is_special
+        _ = self.engine, self._is_special
 
     @cached_property
     def engine(self) -> Engine:
@@ -49,11 +49,19 @@ class Tokenizer:
         return Aligner(self.engine.reference, self.snapshot.vocab_size)
 
     @cached_property
-    def is_special(self) -> NDArray[np.bool_]:
+    def _is_special(self) -> NDArray[np.bool_]:
         """For each id, whether it is a special token."""
         flags = np.zeros(self.snapshot.vocab_size, np.bool_)
         flags[list(self.snapshot.special_ids)] = True
         return flags
+
+    def special_positions(self, ids: NDArray[np.uint32]) -> NDArray[np.intp]:
+        """Where the special tokens are among some ids."""
+        specials = self.snapshot.special_ids
+        # They tend to lie at one end of the vocabulary, and comparing is quicker than looking up.
+        lowest, highest = min(specials, default=0), max(specials, default=0)
+        near = np.flatnonzero((ids >= lowest) & (ids <= highest))
+        return near[self._is_special.take(ids[near])]
 
     @cached_property
     def chat(self) -> tuple[ChatRenderer, TemplateHabits]:
@@ -74,14 +82,20 @@ class Tokenizer:
     def render(self, messages: Messages, tools: Messages | None, prompt: bool = False) -> str:
         """A conversation as text. `prompt` ends it with the start of an answer."""
         text = _as_row_error(self.chat[0].render, messages, tools, prompt)
-        text.encode()  # Raises for a lone surrogate anywhere in the conversation.
+        _require_unicode(text)
         return text
 
     def render_turns(self, messages: Messages, tools: Messages | None) -> tuple[str, list[Turn]]:
         """A conversation as text, and where each turn lies in it."""
         text, turns = _as_row_error(self.chat[0].render_turns, messages, tools)
-        text.encode()  # As above.
+        _require_unicode(text)
         return text, turns
+
+
+def _require_unicode(text: str) -> None:
+    """Raise for a lone surrogate anywhere in a conversation's text."""
+    if not text.isascii():
+        text.encode()
 
 
 def _as_row_error(render: Callable[..., T], *arguments: object) -> T:
