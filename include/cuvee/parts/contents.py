@@ -109,8 +109,9 @@ class Contents:
                 hashes[row] = row_hash
             if not isinstance(contents[row], str):
                 self.row_facts["conversation"][row] = True
-                nulls = [reason for name, reason in optional_columns if column(name) is None]
-                self.row_facts["changed"][row] = ",".join(nulls)
+                if optional_columns:
+                    nulls = [reason for name, reason in optional_columns if column(name) is None]
+                    self.row_facts["changed"][row] = ",".join(nulls)
         for row, error in (faults | self._errors).items():
             self.row_facts["dropped"][row], self.row_facts["detail"][row] = (
                 error.reason,

@@ -28,6 +28,11 @@ REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _CONTENT_KEYS = ("content", "value", "text", "tool_calls", "function_call", *REASONING_KEYS)
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _CALL_PARTS = ("tool_call", "tool_use", "function_call")
+_PLAIN_ROLES = ("user", "assistant", "system", "tool")
+# In order, because a template may print a whole message as JSON.
+_PLAIN_KEYS = (("role", "content"), ("role", "content", "reasoning_content"))
+# `json.loads` would make one for each call.
+_LENIENT_JSON = json.JSONDecoder(strict=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,16 +45,15 @@ class Conversation:
 
     def fingerprint(self) -> bytes:
         """What makes two conversations the same: not system turns, tool schemas or call ids."""
-        turns = [
-            (
-                message["role"],
-                message["content"],
-                message.get("reasoning_content", ""),
-                [_call_signature(call) for call in message.get("tool_calls", ())],
-            )
-            for message in self.messages
-            if message["role"] != "system"
-        ]
+        turns = []
+        for message in self.messages:
+            role, reasoning = message["role"], message.get("reasoning_content", "")
+            if role == "system":
+                continue
+            calls = []
+            if "tool_calls" in message:
+                calls = [_call_signature(call) for call in message["tool_calls"]]
+            turns.append((role, message["content"], reasoning, calls))
         return msgspec.json.encode(turns, order="sorted")
 
 
@@ -60,12 +64,17 @@ def read_conversation(
 
     `system` becomes the first turn, unless there is a system turn already.
     """
-    messages = [message for turn in turns for message in _messages(turn, mode)]
+    messages = []
+    for turn in turns:
+        if _is_plain(turn):
+            messages.append(turn.copy())
+        else:
+            messages += _messages(turn, mode)
     if not messages:
         raise RowError(Dropped.EMPTY)
     if system and all(turn["role"] != "system" for turn in messages):
         messages[:0] = _messages({"role": "system", "content": system}, mode)
-    if not any(_says_something(message) for message in messages if message["role"] == "assistant"):
+    if not _has_answer(messages):
         raise RowError(Dropped.NO_ASSISTANT_TURN)
     return Conversation(messages, _tool_schemas(tools))
 
@@ -91,8 +100,26 @@ def function_of(wrapped: dict[str, Any]) -> dict[str, Any]:
     return inner if isinstance(inner, dict) else wrapped
 
 
+def _has_answer(messages: list[Message]) -> bool:
+    for message in reversed(messages):
+        if message["role"] == "assistant" and _says_something(message):
+            return True
+    return False
+
+
 def _says_something(message: Message) -> bool:
-    return any(map(message.get, ("content", "reasoning_content", "tool_calls")))
+    return bool(message["content"] or message.get("reasoning_content") or message.get("tool_calls"))
+
+
+def _is_plain(turn: Any) -> bool:
+    """Whether a turn is already the message that `_messages` would make of it. Most are."""
+    return (
+        type(turn) is dict
+        and tuple(turn) in _PLAIN_KEYS
+        and turn["role"] in _PLAIN_ROLES
+        and type(turn["content"]) is str
+        and type(turn.get("reasoning_content", "")) is str
+    )
 
 
 def _messages(turn: Any, mode: ReasoningMode) -> list[Message]:
@@ -214,6 +241,8 @@ def _call_signature(call: dict[str, Any]) -> tuple[str, Any]:
 
 
 def _tool_schemas(tools: Any) -> list[dict[str, Any]] | None:
+    if not tools:
+        return None
     reason = Dropped.INVALID_CONVERSATION
     schemas = [parsed(tool, reason) for tool in _listed(tools, reason)]
     if any(type(schema) is not dict for schema in schemas):
@@ -241,6 +270,6 @@ def parsed(value: Any, reason: Dropped) -> Any:
     ):
         raise RowError(Dropped.NESTED_TOO_DEEPLY)
     try:
-        return json.loads(value, strict=False)
+        return _LENIENT_JSON.decode(value)
     except ValueError:
         raise RowError(reason, "a string that should hold JSON does not") from None
