@@ -79,8 +79,9 @@ def too_deep_lines(chunk: bytes, starts: NDArray[np.int64], lines: list[bytes]) 
     if not len(suspects):
         return set()
     if len(chunk) <= _LARGEST_COUNTED:
-        # `[` and `{` differ in one bit.
-        opens = np.flatnonzero((np.frombuffer(chunk, np.uint8) | 0x20) == _BRACE)
+        # `[` and `{` differ in one bit. Comparing in place spares a second array of this size.
+        folded = np.frombuffer(chunk, np.uint8) | 0x20
+        opens = np.flatnonzero(np.equal(folded, _BRACE, out=folded.view(np.bool_)))
         counts = np.diff(np.searchsorted(opens, starts), append=len(opens))
         suspects = np.flatnonzero(counts > DEEPEST)
     return {line for line in suspects.tolist() if is_too_deep(lines[line])}
