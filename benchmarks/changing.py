@@ -1,11 +1,13 @@
 """What changing a blend costs, and cold builds beside Cuvee 0.1.0. See `docs/performance.md`."""
 
+import argparse
 import json
 import random
 import shutil
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks.inputs import MB, resized, short_rows
@@ -14,6 +16,11 @@ from benchmarks.tools import CHAT, FIXTURES, TEXT, WEB_FILTERS, build_command
 
 RELEASE = "969ba0d"
 REPEATS = 5
+COLD_INPUTS = {
+    "text": "Text, 505 MB",
+    "chat": "Chat, 215 MB",
+    "short": "Rows of 200 bytes, 265 MB",
+}
 
 
 def cpu_seconds(blend: dict, folder: Path, **environment: str) -> float:
@@ -85,13 +92,17 @@ def cold_build(data: Path, code: Path, scratch: Path) -> tuple[float, int]:
         return seconds, sum(path.stat().st_size for path in Path(folder).glob("store/parts/*/*"))
 
 
-def against_the_release(scratch: Path) -> None:
+def cold_input(kind: str, scratch: Path) -> Path:
+    if kind == "text":
+        return resized(TEXT, 505 * MB, scratch)
+    if kind == "chat":
+        return resized(CHAT, 215 * MB, scratch)
+    return resized(short_rows(TEXT, scratch), 265 * MB, scratch)
+
+
+def against_the_release(scratch: Path, kinds: Iterable[str]) -> None:
     versions = {"then": released_code(scratch), "now": Path(__file__).parents[1] / "include"}
-    inputs = {
-        "Text, 505 MB": resized(TEXT, 505 * MB, scratch),
-        "Chat, 215 MB": resized(CHAT, 215 * MB, scratch),
-        "Rows of 200 bytes, 265 MB": resized(short_rows(TEXT, scratch), 265 * MB, scratch),
-    }
+    inputs = {COLD_INPUTS[kind]: cold_input(kind, scratch) for kind in kinds}
     rows = []
     for name, large in inputs.items():
         small = resized(large, MB // 10, scratch)
@@ -113,9 +124,15 @@ def against_the_release(scratch: Path) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", choices=COLD_INPUTS, help="just this cold build")
+    only = parser.parse_args().only
     with tempfile.TemporaryDirectory() as scratch:
-        changes(Path(scratch))
-        against_the_release(Path(scratch))
+        if only:
+            against_the_release(Path(scratch), [only])
+        else:
+            changes(Path(scratch))
+            against_the_release(Path(scratch), COLD_INPUTS)
 
 
 if __name__ == "__main__":
