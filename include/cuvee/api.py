@@ -20,6 +20,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cuvee.core.errors import BlendError, CuveeError, suggest
+from cuvee.core.full_disk import reporting_full_disks
 from cuvee.core.process_state import restoring_warnings
 
 if TYPE_CHECKING:
@@ -291,7 +292,7 @@ def _as_library() -> Iterator[None]:
     logger, handler = logging.getLogger("cuvee"), logging.NullHandler()
     logger.addHandler(handler)
     try:
-        with restoring_warnings():
+        with restoring_warnings(), reporting_full_disks():
             yield
     finally:
         logger.removeHandler(handler)

@@ -36,6 +36,10 @@ class StoreError(CuveeError):
     """The store refused a request or lacks what was asked for."""
 
 
+class FullDiskError(StoreError):
+    """A disk or a bucket has no room left, or its quota is used up."""
+
+
 class NewerFormatError(CuveeError):
     """A later version of Cuvee wrote this."""
 

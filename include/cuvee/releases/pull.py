@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cuvee.core.errors import StoreError, require_utf8
+from cuvee.core.errors import FullDiskError, StoreError, require_utf8
 from cuvee.core.jobs import ProgressCallback, no_progress
 from cuvee.core.threads import read_ahead
 from cuvee.core.units import MIB
@@ -51,7 +51,7 @@ class _Copier:
         path, size = Path(self.target.uri(key)), self.source.size(key)
         # Under another name until its hash is right, so that a trainer never opens half of it.
         draft, copied = path.with_name(f"{path.name}.partial"), 0
-        with self.target.translate_errors(key):
+        with _removed_if_full(draft), self.target.translate_errors(key):
             if path.exists() and self._hashed(path).hexdigest() == sha256:
                 return 0
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -85,6 +85,16 @@ class _Copier:
                 hasher.update(data)
                 self.advance(len(data))
         return hasher
+
+
+@contextmanager
+def _removed_if_full(draft: Path) -> Iterator[None]:
+    """A draft is kept to resume from, but not if that would leave a trainer's disk full."""
+    try:
+        yield
+    except FullDiskError:
+        draft.unlink(missing_ok=True)
+        raise
 
 
 def pull(

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from cuvee.config.blend_file import BlendFile
+from cuvee.core.full_disk import reporting_full_disks
 from cuvee.core.graph import Stage, stages_of
 from cuvee.core.jobs import Job
 from cuvee.core.memory import stage_memory
@@ -19,6 +20,7 @@ from cuvee.stages.source_slots import planning_slots
 from cuvee.store.runs import Run
 
 
+@reporting_full_disks()
 def build(
     request: Request,
     workers: int | None = None,
@@ -128,5 +130,5 @@ class Mapper:
         attempt = Attempt(stage.key)
         self.attempts.append(attempt)
         memory = self._run.blend.resources.of(stage.name).memory
-        with measuring(attempt.cost), stage_memory(memory):
+        with measuring(attempt.cost), stage_memory(memory), reporting_full_disks():
             yield attempt.cost

@@ -16,6 +16,7 @@ from typing import Any
 from msgspec import Struct
 
 from cuvee.core.errors import TransientError, abbreviate
+from cuvee.core.full_disk import reporting_full_disks
 from cuvee.core.jobs import Job
 from cuvee.core.memory import shared_among
 from cuvee.core.units import format_count, format_size
@@ -183,7 +184,8 @@ def _run_job(job: Job, state: _SharedState, report: Callable[[], None]) -> Cost:
 
     log.debug("%s%s", STARTING, job.subject)
     cost = Cost()
-    with suppress(_CancelledError), measuring(cost):
+    # Here, because an error loses its causes on the way from a worker to its parent.
+    with suppress(_CancelledError), measuring(cost), reporting_full_disks():
         advance(0)
         job.work(advance)
         advance(left)

@@ -5,8 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 from msgspec import Struct
@@ -54,15 +53,15 @@ def run_in_subprocess(
     Secrets travel in the environment alone, and are masked in the log. A process that crashes or is
     killed gives a retryable failure, which names what it was last working on.
     """
-    with tempfile.TemporaryDirectory() as scratch:
-        outcome = Path(scratch, "outcome.json")
+    with _outcome_file() as outcome:
         # Airflow adds folders to the path at run time, and Cuvee may lie in one of them.
         path = os.pathsep.join(filter(None, sys.path))
         subject = ""
         if request.source:
             subject = f"source `{request.source}`"
         with subprocess.Popen(
-            [sys.executable, "-P", "-m", "cuvee.runners.task", outcome],
+            [sys.executable, "-P", "-m", "cuvee.runners.task", f"/dev/fd/{outcome.fileno()}"],
+            pass_fds=[outcome.fileno()],
             env=os.environ | secrets | {"PYTHONPATH": path},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -82,9 +81,17 @@ def run_in_subprocess(
             finally:
                 process.kill()
         if process.returncode == 0:
-            return msgspec.json.decode(outcome.read_bytes(), type=Outcome)
+            outcome.seek(0)
+            return msgspec.json.decode(outcome.read(), type=Outcome)
     message = f"the {request.stage} stage ended with status {process.returncode}"
     if subject:
         message += f", last working on {subject}"
     hint = "its log has the cause; status -9 usually means too little `memory` in `resources`"
     return Outcome(failure=Failure(message, hint, retryable=True))
+
+
+def _outcome_file() -> IO[bytes]:
+    """A file in memory where the system has those, since the outcome may be that TMPDIR is full."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("outcome"), "rb")
+    return tempfile.TemporaryFile()

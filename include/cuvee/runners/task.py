@@ -18,6 +18,7 @@ from typing import Any
 import msgspec
 
 from cuvee.core.errors import BlendError, CuveeError, TransientError
+from cuvee.core.full_disk import reporting_full_disks
 from cuvee.core.graph import Stage, find_stage
 from cuvee.core.jobs import Job
 from cuvee.core.memory import stage_memory
@@ -167,7 +168,7 @@ def main() -> None:
     logging.getLogger("cuvee").addHandler(logging.StreamHandler())
     request = msgspec.json.decode(sys.stdin.buffer.read(), type=StageRequest)
     try:
-        with stage_memory(request.memory):
+        with stage_memory(request.memory), reporting_full_disks():
             outcome = Outcome(result=perform(request))
     except CuveeError as error:
         retryable = isinstance(error, TransientError)

@@ -159,7 +159,7 @@ class _Converter:
             return done
         whole = self._to_convert(blob)
         writer = ChunkedWriter(self._store, folder)
-        with parquet.translate_errors(origin):
+        with writer.discarding_if_full(), parquet.translate_errors(origin):
             if content.format == "parquet":
                 opened = parquet.open_parquet(whole)
                 size = block_size(sum(parquet.group_sizes(opened)))
@@ -168,7 +168,7 @@ class _Converter:
                 size = block_size(whole.size)
                 schema, tables = arrow.wanted_tables(whole, options, size, origin)
             parquet.write_groups(writer, schema, tables)
-        return writer.commit()
+            return writer.commit()
 
     def _plain(self, content: Content) -> Blob:
         """The file without its compression, and as JSONL in UTF-8 if it is any kind of text."""

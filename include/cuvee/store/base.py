@@ -9,9 +9,10 @@ from typing import TypeVar
 
 import msgspec
 
-from cuvee.core.errors import StoreError
+from cuvee.core.errors import FullDiskError, StoreError
 from cuvee.core.threads import call_for_each
 from cuvee.core.units import MIB
+from cuvee.store import keys
 
 T = TypeVar("T")
 Bytes = bytes | bytearray | memoryview
@@ -20,6 +21,18 @@ Write = Callable[[Bytes], object]
 
 class MissingKeyError(StoreError):
     """Nothing is stored under that key."""
+
+
+def full_store(message: str, action: str, key: str = "") -> FullDiskError:
+    """Make the error for a store that has no room for a key. `action` says how to get more."""
+    if key.startswith(f"{keys.COLLECTIONS}/"):
+        hint = f"`cuvee gc` must write one small file: first {action}, as by deleting `raw/`"
+    else:
+        hint = (
+            f"{action} and run again; finished work is kept. "
+            "In a store, `cuvee gc` lists what no release needs"
+        )
+    return FullDiskError(message, hint)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,14 @@ to resume from.
 
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import xxhash
 from msgspec import Struct
 
+from cuvee.core.errors import FullDiskError
+from cuvee.core.threads import call_for_each
 from cuvee.core.units import MIB
 from cuvee.store.base import Bytes, Store
 from cuvee.store.sealed import (
@@ -129,6 +132,17 @@ class ChunkedWriter(io.RawIOBase):
     def discard(self) -> None:
         """Remove every chunk, so that no later attempt resumes from bytes known to be wrong."""
         self._store.delete_folder(self._folder)
+
+    @contextmanager
+    def discarding_if_full(self) -> Iterator[None]:
+        """Give the chunks' room back if the store fills up, for a file that is never resumed."""
+        try:
+            yield
+        except FullDiskError:
+            # Another build may have finished the same file, whose chunks have the same names.
+            if not self._store.stat(f"{self._folder}/index.json"):
+                call_for_each(self._store.delete, [f"{self._folder}/{n}" for n in self._chunks])
+            raise
 
     def _put(self, data: Bytes) -> None:
         name = f"{len(self._chunks)}-{xxhash.xxh3_64_hexdigest(data)}"

@@ -140,14 +140,15 @@ def write_framed(
     table = bytearray()
     size = 0
     tasks = _in_tasks(_cut_into_frames(excerpts))
-    for task in read_ahead(partial(_compress, base), tasks, _THREADS):
-        for frame, compressed in task:
-            base_size = frame.base_end - frame.base_start
-            table += _ENTRY.pack(writer.tell(), len(compressed), frame.base_start, base_size)
-            writer.write(compressed)
-            size += len(frame.data)
-    writer.write(table)
-    return FramedFile(writer.commit(content_size=size), base)
+    with writer.discarding_if_full():
+        for task in read_ahead(partial(_compress, base), tasks, _THREADS):
+            for frame, compressed in task:
+                base_size = frame.base_end - frame.base_start
+                table += _ENTRY.pack(writer.tell(), len(compressed), frame.base_start, base_size)
+                writer.write(compressed)
+                size += len(frame.data)
+        writer.write(table)
+        return FramedFile(writer.commit(content_size=size), base)
 
 
 def _frames_in(size: int) -> int:

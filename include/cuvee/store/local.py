@@ -7,14 +7,14 @@ import os
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from cuvee.core.errors import StoreError
 from cuvee.core.units import MIB
 from cuvee.store import keys
-from cuvee.store.base import Bytes, MissingKeyError, Stat, Store, Write
+from cuvee.store.base import Bytes, MissingKeyError, Stat, Store, Write, full_store
 
 _SWAP_LOCK = ".swap-lock"
 _SYNC_SIZE = 64 * MIB
@@ -44,16 +44,25 @@ class LocalStore(Store):
         temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
         is_durable = not key.startswith(keys.DISPOSABLE)
         try:
-            with self.translate_errors(key):
-                with _create(temporary) as file:
+            with ExitStack() as opened:
+                with self.translate_errors(key):
+                    file = opened.enter_context(_closed_quietly(_create(temporary)))
+                draft = opened.enter_context(_SyncedFile(file)) if is_durable else file
+
+                def write(data: Bytes) -> None:
+                    try:
+                        draft.write(data)
+                    except OSError as error:
+                        raise self._error(key, error) from None
+
+                # What fails in the block itself, such as a temporary file, is not the store's.
+                yield write
+                with self.translate_errors(key):
+                    draft.flush()
+                    file.close()
+                    temporary.replace(path)
                     if is_durable:
-                        with _synced(file) as write:
-                            yield write
-                    else:
-                        yield file.write
-                temporary.replace(path)
-                if is_durable:
-                    _sync_folder(path.parent)
+                        _sync_folder(path.parent)
         finally:
             with suppress(OSError):
                 temporary.unlink()
@@ -108,35 +117,51 @@ class LocalStore(Store):
         try:
             yield
         except OSError as error:
-            hint = "check the store's path and permissions, or choose another with `--store`"
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                hint = "make room on that disk and run again; finished work is kept"
-            message = f"cannot use {self.uri(key)}: {error.strerror or error}"
-            raise StoreError(message, hint) from None
+            raise self._error(key, error) from None
+
+    def _error(self, key: str, error: OSError) -> StoreError:
+        message = f"cannot use {self.uri(key)}: {error.strerror or error}"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return full_store(message, "make room on that disk", key)
+        hint = "check the store's path and permissions, or choose another with `--store`"
+        return StoreError(message, hint)
 
 
-@contextmanager
-def _synced(file: BinaryIO) -> Iterator[Write]:
-    """Write a file through to the disk.
+class _SyncedFile(ExitStack):
+    """Writes a file through to the disk.
 
     A thread syncs as a large file grows, so that its last sync is short.
     """
-    syncs: list[Future[None]] = []
-    size = 0
 
-    def write(data: Bytes) -> None:
-        nonlocal size
-        size += file.write(data)
-        if size > (len(syncs) + 1) * _SYNC_SIZE:
-            syncs.append(syncer.submit(os.fsync, file.fileno()))
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__()
+        self._file = file
+        self._size = 0
+        self._syncer = self.enter_context(ThreadPoolExecutor(1))
+        self._syncs: list[Future[None]] = []
 
-    with ThreadPoolExecutor(1) as syncer:
-        yield write
-    # The kernel reports a failed write to one sync only.
-    for sync in syncs:
-        sync.result()
-    file.flush()
-    os.fsync(file.fileno())
+    def write(self, data: Bytes) -> None:
+        self._size += self._file.write(data)
+        if self._size > (len(self._syncs) + 1) * _SYNC_SIZE:
+            self._syncs.append(self._syncer.submit(os.fsync, self._file.fileno()))
+
+    def flush(self) -> None:
+        """Wait until all that was written is on the disk."""
+        # The kernel reports a failed write to one sync only.
+        for sync in self._syncs:
+            sync.result()
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+
+@contextmanager
+def _closed_quietly(file: BinaryIO) -> Iterator[BinaryIO]:
+    """Close an abandoned draft. On a full disk that fails too, and would hide the first error."""
+    try:
+        yield file
+    finally:
+        with suppress(OSError):
+            file.close()
 
 
 def _create(path: Path) -> BinaryIO:

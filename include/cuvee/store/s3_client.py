@@ -1,6 +1,7 @@
 """One boto3 client a process, and its failures in a user's terms."""
 
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,12 +16,18 @@ from botocore.config import Config
 from cuvee.core.errors import CuveeError, SourceError, StoreError, TransientError
 from cuvee.core.secrets import connection_prefix
 from cuvee.spec.listing import S3Settings
+from cuvee.store.base import full_store
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 CONFLICT = 409
 NOT_IMPLEMENTED = 501
+_INSUFFICIENT_STORAGE = 507
+# Amazon has no quotas, so each server has its own code or words, such as `QuotaExceeded`.
+_OVER_QUOTA = re.compile(
+    "quota|storage ?(full|cap)|insufficient ?(storage|capacity)", re.IGNORECASE
+)
 _BODY_ATTEMPTS = 5
 _CONFIG = Config(
     retries={"mode": "standard", "max_attempts": 8},
@@ -122,6 +129,14 @@ def status_code(error: exceptions.ClientError) -> int:
     return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
 
 
+def _is_full(error: exceptions.ClientError) -> bool:
+    """Whether a server has no room. A quota of requests comes with another status, and passes."""
+    status = status_code(error)
+    words = f"{error_code(error)} {error.response.get('Error', {}).get('Message', '')}"
+    is_refusal = status in (400, 403, CONFLICT, 413)
+    return status == _INSUFFICIENT_STORAGE or (is_refusal and bool(_OVER_QUOTA.search(words)))
+
+
 def get(
     uri: str,
     start: int = 0,
@@ -178,6 +193,8 @@ def translate_errors(uri: str, kind: type[CuveeError] = StoreError) -> Iterator[
     except exceptions.ClientError as error:
         status, code = status_code(error), error_code(error)
         message = f"cannot use {uri}: {error}"
+        if kind is StoreError and _is_full(error):
+            raise full_store(message, "make room in that bucket, or raise its quota,") from None
         if status == NOT_IMPLEMENTED:
             raise kind(message, "this S3 server lacks that feature; use another") from None
         if code == "InvalidObjectState":
