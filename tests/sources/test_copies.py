@@ -12,6 +12,7 @@ from huggingface_hub import constants
 from cuvee.core.hashing import digest
 from cuvee.sources import copies
 from cuvee.sources.cuts import Part
+from cuvee.sources.line_guesses import LineGuesser
 from cuvee.sources.locations import location_of
 from cuvee.sources.locations.disk import hashed
 from cuvee.sources.locations.hub.transfer import file_address
@@ -71,6 +72,38 @@ def test_gzip_takes_little_more_than_its_size_and_reads_as_the_plain_file(projec
         assert list(peek(store, file, OPTIONS))
         assert rows_of(store, file) == expected
         assert raw_size(store) < 1.5 * file.size
+
+
+WORDS = " ".join(row["text"] for row in ROWS[:150]).split()
+SHORT_LINES = "\r\n".join([*WORDS, "", 'a "b"\t\\ 100%d', "\x01é", *WORDS[:9]])
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("words.txt", SHORT_LINES.encode() + b"\n\xff\rlast"),
+        ("wide.txt", SHORT_LINES.encode("utf-16")),
+        ("wide.jsonl", jsonl(ROWS).decode().encode("utf-32-be")),
+    ],
+    ids=["short lines", "UTF-16", "UTF-32"],
+)
+def test_short_lines_and_wide_text_take_no_more(project, store, hub, monkeypatch, name, data):
+    plain = project.write(name, data)
+    expected = rows_of(open_store(str(project.folder / "plain")), hashed(str(plain), name))
+    monkeypatch.setitem(FILES, f"{name}.gz", data)
+    file = on_hub(hub, f"{name}.gz")
+    assert rows_of(store, file) == expected
+    assert next(peek(store, file, OPTIONS)).column("text")[0] == expected[0][1]
+    assert raw_size(store) < 1.5 * file.size
+
+
+def test_a_guess_is_part_of_the_stored_form():
+    guess = LineGuesser("5%").guess(b'st\r\n\n"a"\t\\\rb', base_start=100, clue=7)
+    assert guess.splitlines() == [
+        rb'{"5%":"st","cuvee:offset":100,"cuvee:line":7}',
+        rb'{"5%":"\"a\"\t\\","cuvee:offset":105,"cuvee:line":9}',
+        rb'{"5%":"b","cuvee:offset":111,"cuvee:line":10}',
+    ]
 
 
 def test_another_column_and_a_preview_need_no_network(store, hub, monkeypatch):

@@ -13,6 +13,7 @@ from cuvee.core.hashing import digest
 from cuvee.core.units import KIB
 from cuvee.sources.copies import open_copy, unpack_download, unpacked_download, write_copy
 from cuvee.sources.cuts import block_size
+from cuvee.sources.line_guesses import LineGuesser
 from cuvee.sources.locations import location_of
 from cuvee.sources.names import named_format, needs_conversion
 from cuvee.sources.raw import raw_folder
@@ -25,7 +26,7 @@ from cuvee.spec.recipe import FACT_VERSIONS
 from cuvee.store import Store
 from cuvee.store.blobs import Blob
 from cuvee.store.chunked import ChunkedWriter, open_chunked
-from cuvee.store.frames import Excerpt
+from cuvee.store.frames import Excerpt, Guesser
 
 _SMALL_FILE = 256 * KIB
 
@@ -182,11 +183,12 @@ class _Converter:
             return whole_content.traced(self._options, base.size)
 
         # Only tables and plain text come out differently for different sources.
+        variant, guesser = digest(), None
         if content.format in ("table", "text"):
             variant = digest(content.format, self._options)
-        else:
-            variant = digest()
-        return self._converted(f"plain-{variant}", self._original, convert, base)
+            if base is not None:
+                guesser = LineGuesser(self._options.columns[0])
+        return self._converted(f"plain-{variant}", self._original, convert, base, guesser)
 
     def _converted(
         self,
@@ -194,11 +196,13 @@ class _Converter:
         blob: Blob,
         convert: Callable[[Blob], Iterator[Excerpt]],
         base: Blob | None = None,
+        guesser: Guesser | None = None,
     ) -> Blob:
         """What `convert` makes of `blob`, from the store if it has been made before."""
-        if done := open_copy(self._store, self._file, name, base):
+        if done := open_copy(self._store, self._file, name, base, guesser):
             return done
-        return write_copy(self._store, self._file, name, convert(self._to_convert(blob)), base)
+        excerpts = convert(self._to_convert(blob))
+        return write_copy(self._store, self._file, name, excerpts, base, guesser)
 
     def _to_convert(self, blob: Blob) -> Blob:
         """`blob`, opened so that all of it can be read, if converting is allowed."""

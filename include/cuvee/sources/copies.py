@@ -2,24 +2,28 @@
 
 A download that is compressed cannot be read from the middle, and keeping it beside a copy that can
 would double its size. So it is *unpacked*: its content is kept in frames, and the download is
-removed. That loses nothing, because every reader decompresses a file before all else.
+removed. That loses nothing, because every reader decompresses a file before all else. For the same
+reason, text in UTF-16 or UTF-32 is kept in UTF-8.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from cuvee.core.errors import CuveeError
 from cuvee.core.jobs import ProgressCallback, no_progress
 from cuvee.sources.locations import location_of
-from cuvee.sources.names import needs_conversion
+from cuvee.sources.names import named_format, needs_conversion
 from cuvee.sources.raw import raw_folder
-from cuvee.sources.readers.content import has_one_compression, unpacked
+from cuvee.sources.readers.compression import compression_of
+from cuvee.sources.readers.content import content_of, has_one_compression, unpacked
+from cuvee.sources.readers.sniffing import HEAD_SIZE, wide_encoding
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import FACT_VERSIONS
 from cuvee.store import Store
 from cuvee.store.blobs import Blob
 from cuvee.store.chunked import remove_chunked
-from cuvee.store.frames import Excerpt, open_framed, write_framed
+from cuvee.store.frames import Excerpt, Guesser, open_framed, write_framed
 from cuvee.store.sealed import DamagedCacheError
 
 _UNPACKED = "unpacked"
@@ -27,25 +31,40 @@ _UNPACKED = "unpacked"
 _UNCOMPRESSED_COPY = re.compile(r"(plain-[0-9a-f]+|tar|adjacent-samples|samples)-\d+")
 
 
-def open_copy(store: Store, file: SourceFile, name: str, base: Blob | None = None) -> Blob | None:
+def open_copy(
+    store: Store,
+    file: SourceFile,
+    name: str,
+    base: Blob | None = None,
+    guesser: Guesser | None = None,
+) -> Blob | None:
     """The file's copy of this name, if the store has it."""
-    return open_framed(store, _folder(file, name, base), base)
+    return open_framed(store, _folder(file, name, base, guesser), base, guesser)
 
 
 def write_copy(
-    store: Store, file: SourceFile, name: str, excerpts: Iterable[Excerpt], base: Blob | None = None
+    store: Store,
+    file: SourceFile,
+    name: str,
+    excerpts: Iterable[Excerpt],
+    base: Blob | None = None,
+    guesser: Guesser | None = None,
 ) -> Blob:
-    """Keep a copy of the file, as its difference from `base` if there is one."""
-    copy = write_framed(store, _folder(file, name, base), excerpts, base)
+    """Keep a copy of the file, as its difference from `base`, or from what is guessed from that."""
+    copy = write_framed(store, _folder(file, name, base, guesser), excerpts, base, guesser)
     for other in store.children(raw_folder(file)):
         if _UNCOMPRESSED_COPY.fullmatch(other):
             remove_chunked(store, f"{raw_folder(file)}/{other}")
     return copy
 
 
-def _folder(file: SourceFile, name: str, base: Blob | None) -> str:
+def _folder(file: SourceFile, name: str, base: Blob | None, guesser: Guesser | None) -> str:
     """Each stored form has its own folder, so that no version can take one for another."""
-    form = "frames" if base is None else "differences"
+    form = "frames"
+    if guesser:
+        form = "guesses"
+    elif base is not None:
+        form = "differences"
     return f"{raw_folder(file)}/{name}-{FACT_VERSIONS['rows']}-{form}"
 
 
@@ -69,7 +88,7 @@ def unpack_download(
             whole = location.open_whole(store, file, advance)
             if not has_one_compression(whole, file):
                 return None
-            content = write_copy(store, file, _UNPACKED, map(Excerpt, unpacked(whole, file)))
+            content = write_copy(store, file, _UNPACKED, map(Excerpt, _to_keep(whole, file)))
         except CuveeError:
             # Another build may have finished first, and removed the download under this one.
             content = unpacked_download(store, file)
@@ -77,6 +96,20 @@ def unpack_download(
                 raise
     location.remove_copy(store, file)
     return content
+
+
+def _to_keep(whole: Blob, file: SourceFile) -> Iterator[bytes]:
+    """A download's content: in UTF-8 if it is wider text, and would be read the same that way."""
+    if named_format(file.name) != "tar" and wide_encoding(_head(unpacked(whole, file))):
+        in_utf8 = content_of(whole, file).stream
+        head = _head(in_utf8())
+        if not wide_encoding(head) and not compression_of(head):
+            return in_utf8()
+    return unpacked(whole, file)
+
+
+def _head(chunks: Iterator[bytes]) -> bytes:
+    return bytes(islice(chain.from_iterable(chunks), HEAD_SIZE))
 
 
 def is_downloaded(store: Store, file: SourceFile) -> bool:

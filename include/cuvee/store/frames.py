@@ -4,7 +4,8 @@ The content is cut into frames of 64 KiB, each compressed by itself with zstd. T
 a table of where each lies, are the bytes of a chunked file, whose checksums therefore cover both.
 
 A file that mostly repeats another, its *base*, can be kept as the difference. Each frame is then
-compressed with the matching range of the base as its dictionary, and takes almost no room.
+compressed with the matching range of the base as its dictionary, and takes almost no room. If
+the file rewrites its base in small pieces, a `Guesser` makes a closer dictionary out of that range.
 """
 
 import struct
@@ -13,7 +14,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from cuvee.core.threads import read_ahead
 from cuvee.core.units import KIB
@@ -26,9 +27,11 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-# With `_ENTRY`, this is the stored form. To change either, give the files' folders new names.
+# These three are the stored form. To change any, give the files' folders new names.
 FRAME_SIZE = 64 * KIB
 _ENTRY = struct.Struct("<QIQI")
+# Begins each frame of a file that has a guesser.
+_CLUE = struct.Struct("<Q")
 
 _FRAME_OPTIONS: dict[int, int] = {zstd.CompressionParameter.compression_level: 3}
 # The usual search settles for a recent word, and misses the whole row that is in the dictionary.
@@ -38,6 +41,8 @@ _DIFFERENCE_OPTIONS: dict[int, int] = {
     zstd.CompressionParameter.ldm_min_match: 32,
     zstd.CompressionParameter.ldm_hash_rate_log: 3,
     zstd.CompressionParameter.ldm_hash_log: 16,
+    # So that another dictionary than the one it was written with can never give other content.
+    zstd.CompressionParameter.checksum_flag: 1,
 }
 _ENTRIES_A_READ = 2048
 _FRAMES_A_TASK = 16
@@ -48,7 +53,18 @@ _BASE_MARGIN = 2 * KIB
 _LONGEST_BASE_RANGE = 4 * FRAME_SIZE
 _SHORTEST_DICTIONARY = 8
 
-_Dictionary = tuple[zstd.ZstdDict, int]
+
+class Guesser(Protocol):
+    """Guesses a frame from its range of the base. A wrong guess costs only room.
+
+    The same arguments must always give the same guess.
+    """
+
+    def clue(self, frame: bytes, base: bytes, base_start: int) -> int:
+        """A number to keep with the frame and give to `guess`, or 0 to do without a guess."""
+
+    def guess(self, base: bytes, base_start: int, clue: int) -> bytes:
+        """Bytes that have as much as possible in common with the frame."""
 
 
 class Excerpt(NamedTuple):
@@ -71,10 +87,11 @@ class _Entry(NamedTuple):
 class FramedFile:
     """A finished file, as a `Blob` of its content. A read decompresses only the frames it needs."""
 
-    def __init__(self, stored: ChunkedFile, base: Blob | None) -> None:
+    def __init__(self, stored: ChunkedFile, base: Blob | None, guesser: Guesser | None) -> None:
         self.size = stored.index.content_size
         self._stored = stored
         self._base = base
+        self._guesser = guesser
         self._table_start = stored.size - _frames_in(self.size) * _ENTRY.size
         self._table_pages: dict[int, bytes] = {}
         self._table_lock = threading.Lock()
@@ -108,9 +125,10 @@ class FramedFile:
             range(entry.base_start, entry.base_start + entry.base_size) for entry in entries
         ]
         frames = []
-        for entry, dictionary in zip(entries, _dictionaries(self._base, base_ranges), strict=True):
+        for entry, base in zip(entries, _read_ranges(self._base, base_ranges), strict=True):
             start = entry.start - first.start
-            frames.append(zstd.decompress(stored[start : start + entry.size], dictionary))
+            compressed = stored[start : start + entry.size]
+            frames.append(_decompressed(compressed, base, entry.base_start, self._guesser))
         return frames
 
     def _entry(self, number: int) -> _Entry:
@@ -124,16 +142,22 @@ class FramedFile:
         return _Entry(*_ENTRY.unpack_from(self._table_pages[page], place * _ENTRY.size))
 
 
-def open_framed(store: Store, folder: str, base: Blob | None = None) -> FramedFile | None:
-    """Open the file in this folder, with the base that it was written with. None if unfinished."""
+def open_framed(
+    store: Store, folder: str, base: Blob | None = None, guesser: Guesser | None = None
+) -> FramedFile | None:
+    """Open the file in this folder, with the base and guesser that wrote it. None if unfinished."""
     stored = open_chunked(store, folder)
     if stored is None:
         return None
-    return FramedFile(stored, base)
+    return FramedFile(stored, base, guesser)
 
 
 def write_framed(
-    store: Store, folder: str, excerpts: Iterable[Excerpt], base: Blob | None = None
+    store: Store,
+    folder: str,
+    excerpts: Iterable[Excerpt],
+    base: Blob | None = None,
+    guesser: Guesser | None = None,
 ) -> FramedFile:
     """Cache the excerpts' bytes as one file. Their ranges affect only how small it is."""
     writer = ChunkedWriter(store, folder)
@@ -141,14 +165,14 @@ def write_framed(
     size = 0
     tasks = _in_tasks(_cut_into_frames(excerpts))
     with writer.discarding_if_full():
-        for task in read_ahead(partial(_compress, base), tasks, _THREADS):
+        for task in read_ahead(partial(_compress, base, guesser), tasks, _THREADS):
             for frame, compressed in task:
                 base_size = frame.base_end - frame.base_start
                 table += _ENTRY.pack(writer.tell(), len(compressed), frame.base_start, base_size)
                 writer.write(compressed)
                 size += len(frame.data)
         writer.write(table)
-        return FramedFile(writer.commit(content_size=size), base)
+        return FramedFile(writer.commit(content_size=size), base, guesser)
 
 
 def _frames_in(size: int) -> int:
@@ -197,24 +221,49 @@ def _in_tasks(frames: Iterator[Excerpt]) -> Iterator[list[Excerpt]]:
         yield task
 
 
-def _compress(base: Blob | None, frames: list[Excerpt]) -> list[tuple[Excerpt, bytes]]:
+def _compress(
+    base: Blob | None, guesser: Guesser | None, frames: list[Excerpt]
+) -> list[tuple[Excerpt, bytes]]:
     base_ranges = [range(frame.base_start, frame.base_end) for frame in frames]
-    compressed = []
-    for frame, dictionary in zip(frames, _dictionaries(base, base_ranges), strict=True):
-        options = _FRAME_OPTIONS if dictionary is None else _DIFFERENCE_OPTIONS
-        compressed.append((frame, zstd.compress(frame.data, options=options, zstd_dict=dictionary)))
-    return compressed
+    return [
+        (frame, _compressed(frame, of_base, guesser))
+        for frame, of_base in zip(frames, _read_ranges(base, base_ranges), strict=True)
+    ]
 
 
-def _dictionaries(base: Blob | None, ranges: list[range]) -> Iterator[_Dictionary | None]:
-    """A dictionary for each range of the base, and None for each that is empty."""
+def _compressed(frame: Excerpt, base: bytes, guesser: Guesser | None) -> bytes:
+    """A frame as it is stored, given its range of the base."""
+    header, dictionary = b"", base
+    if guesser:
+        clue = guesser.clue(frame.data, base, frame.base_start)
+        header = _CLUE.pack(clue)
+        if clue:
+            dictionary = guesser.guess(base, frame.base_start, clue)
+    options = _DIFFERENCE_OPTIONS if dictionary else _FRAME_OPTIONS
+    return header + zstd.compress(frame.data, options=options, zstd_dict=_for_zstd(dictionary))
+
+
+def _decompressed(
+    stored: memoryview, base: bytes, base_start: int, guesser: Guesser | None
+) -> bytes:
+    dictionary = base
+    if guesser:
+        (clue,) = _CLUE.unpack_from(stored)
+        stored = stored[_CLUE.size :]
+        if clue:
+            dictionary = guesser.guess(base, base_start, clue)
+    return zstd.decompress(stored, _for_zstd(dictionary))
+
+
+def _for_zstd(dictionary: bytes) -> tuple[zstd.ZstdDict, int] | None:
+    if not dictionary:
+        return None
+    return zstd.ZstdDict(dictionary.ljust(_SHORTEST_DICTIONARY), is_raw=True).as_prefix
+
+
+def _read_ranges(base: Blob | None, ranges: list[range]) -> list[bytes]:
+    """Each range of the base, with one read for all that touch. Without a base, they are empty."""
     if base is None:
-        yield from [None] * len(ranges)
-        return
+        return [b""] * len(ranges)
     prefetched = Prefetched(base, joined_ranges(ranges, largest_gap=0))
-    for wanted in ranges:
-        if wanted:
-            content = prefetched.read(wanted.start, wanted.stop).ljust(_SHORTEST_DICTIONARY)
-            yield zstd.ZstdDict(content, is_raw=True).as_prefix
-        else:
-            yield None
+    return [prefetched.read(wanted.start, wanted.stop) if wanted else b"" for wanted in ranges]
