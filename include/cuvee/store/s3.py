@@ -13,6 +13,7 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 
 from cuvee.core.errors import StoreError
+from cuvee.core.memory import job_memory
 from cuvee.core.threads import read_ahead
 from cuvee.core.units import MIB, format_size
 from cuvee.store.base import Bytes, MissingKeyError, Stat, Store, Write
@@ -171,6 +172,12 @@ def _piece_size(expected_size: int) -> int:
     return min(max(wanted, PIECE_SIZE), _LARGEST_PIECE)
 
 
+def _pieces_in_flight(piece_size: int) -> int:
+    """How many to send at once, so that with the one being filled they take half a job's memory."""
+    affordable = job_memory() // (2 * piece_size) - 1
+    return min(max(affordable, 1), _PIECES_IN_FLIGHT)
+
+
 class _Upload:
     """One PUT for a small object; a multipart upload, in bounded memory, for a large one."""
 
@@ -180,6 +187,7 @@ class _Upload:
         self._address = address
         self._threads = threads
         self._piece_size = piece_size
+        self._in_flight = _pieces_in_flight(piece_size)
         self._buffer = bytearray()
         self._size = 0
         self._pieces: list[Future[Any]] = []
@@ -195,15 +203,14 @@ class _Upload:
             message = f"{self._address['Key']} is larger than the {limit} that one upload can hold"
             raise StoreError(message, "divide the blend, or use a folder as the store")
         while len(self._buffer) > size:
-            self._send(bytes(self._buffer[:size]))
-            del self._buffer[:size]
+            self._send(size)
 
     def finish(self) -> None:
         """Send the rest, and make the object appear."""
         if self._id is None:
             client().put_object(**self._address | _body(bytes(self._buffer)))
             return
-        self._send(bytes(self._buffer))
+        self._send(len(self._buffer))
         pieces: Any = {"Parts": [piece.result() for piece in self._pieces]}
         try:
             client().complete_multipart_upload(
@@ -226,12 +233,15 @@ class _Upload:
             with suppress(ClientError, BotoCoreError):
                 client().abort_multipart_upload(**self._address, UploadId=self._id)
 
-    def _send(self, data: bytes) -> None:
-        """Start uploading the next piece, after waiting if too many are under way."""
+    def _send(self, size: int) -> None:
+        """Start uploading this much of the buffer, after waiting if too much is under way."""
         if self._id is None:
             self._id = client().create_multipart_upload(**self._address)["UploadId"]
-        if len(self._pieces) >= _PIECES_IN_FLIGHT:
-            self._pieces[-_PIECES_IN_FLIGHT].result()
+        if len(self._pieces) >= self._in_flight:
+            self._pieces[-self._in_flight].result()
+        with memoryview(self._buffer)[:size] as piece:
+            data = bytes(piece)
+        del self._buffer[:size]
         number = len(self._pieces) + 1
         self._pieces.append(self._threads.submit(self._put, self._id, number, data))
 

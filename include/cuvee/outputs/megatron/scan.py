@@ -1,7 +1,7 @@
 """One pass over any Megatron pair."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuvee.core.jobs import ProgressCallback, no_progress
+from cuvee.core.units import MIB
 from cuvee.outputs.megatron.index import HEADER, BadIndexError, Header, parse_header
 from cuvee.parts import ledger as ledgers
 from cuvee.store import Store
 from cuvee.store.blobs import StoredBlob
 
-_ENTRIES_AT_ONCE = 2**20
+_ENTRIES_AT_ONCE = 2**19
+_READ_SIZE = 8 * MIB
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,6 @@ class Scan:
 
     header: Header
     lengths: NDArray[np.int32]
-    last_ids: NDArray[Any]
-    id_sums: NDArray[np.uint32]
     lowest_id: int
     highest_id: int
     bin_hash: str
@@ -35,46 +35,80 @@ class Scan:
         return int(self.lengths.sum(dtype=np.int64))
 
 
+@dataclass(frozen=True)
+class ScannedDocuments:
+    """What a `.bin` file holds for some neighbouring documents."""
+
+    lengths: NDArray[np.int32]
+    last_ids: NDArray[Any]
+    id_sums: NDArray[np.uint32]
+
+
 def scan_pair(
     store: Store,
     prefix: str,
     advance: ProgressCallback = no_progress,
     new_hasher: Callable[[], Any] = hashlib.sha256,
+    inspect: Callable[[ScannedDocuments], object] | None = None,
 ) -> Scan:
-    """Read any Megatron pair. Raises `BadIndexError` if its two files do not fit together."""
+    """Read any Megatron pair. Raises `BadIndexError` if its two files do not fit together.
+
+    `inspect` is shown all the documents in order, some at a time. Only their lengths are kept.
+    """
     header, lengths, idx_sha256 = _read_index(store, f"{prefix}.idx")
-    last_positions = np.cumsum(lengths, dtype=np.int64) - 1
-    size = StoredBlob(store, f"{prefix}.bin").size
+    blob = StoredBlob(store, f"{prefix}.bin")
     listed = int(lengths.sum(dtype=np.int64)) * header.dtype.itemsize
-    if size != listed:
-        raise BadIndexError(f"the .bin file has {size:,} bytes, but the index lists {listed:,}")
-    if not size:
+    if blob.size != listed:
+        raise BadIndexError(
+            f"the .bin file has {blob.size:,} bytes, but the index lists {listed:,}"
+        )
+    if not blob.size:
         raise BadIndexError("the .bin file is empty, and Megatron cannot map it")
-    hasher, last_ids = new_hasher(), np.zeros(len(lengths), header.dtype)
-    sums = np.zeros(len(lengths), np.uint32)
-    position, lows, highs = 0, [], []
-    for data in store.stream(f"{prefix}.bin"):
-        hasher.update(data)
-        ids = np.frombuffer(data, header.dtype)
-        first, stop = np.searchsorted(last_positions, [position, position + len(ids)])
-        last_ids[first:stop] = ids[last_positions[first:stop] - position]
-        # Each document's ids within this chunk. The last one goes on in the next chunk.
-        counts = np.diff(last_positions[first:stop] + 1 - position, prepend=0, append=len(ids))
-        sums[first : stop + 1] += ledgers.id_sums(ids, counts)[: len(sums) - first]
-        lows.append(int(ids.min()))
-        highs.append(int(ids.max()))
-        position += len(ids)
-        advance(len(data))
+    hasher, lows, highs = new_hasher(), [], []
+
+    def read_ids(start: int, end: int) -> Iterator[NDArray[Any]]:
+        for position in range(start, end, _READ_SIZE):
+            data = blob.read(position, min(position + _READ_SIZE, end))
+            hasher.update(data)
+            ids = np.frombuffer(data, header.dtype)
+            lows.append(int(ids.min()))
+            highs.append(int(ids.max()))
+            yield ids
+            advance(len(data))
+
+    start = 0
+    for first in range(0, len(lengths), _ENTRIES_AT_ONCE):
+        some = lengths[first : first + _ENTRIES_AT_ONCE]
+        end = start + int(some.sum(dtype=np.int64)) * header.dtype.itemsize
+        documents = _documents(some, read_ids(start, end), header.dtype)
+        if inspect:
+            inspect(documents)
+        start = end
     return Scan(
         header=header,
         lengths=lengths,
-        last_ids=last_ids,
-        id_sums=sums,
         lowest_id=min(lows),
         highest_id=max(highs),
         bin_hash=hasher.hexdigest(),
         idx_sha256=idx_sha256,
     )
+
+
+def _documents(
+    lengths: NDArray[np.int32], chunks: Iterator[NDArray[Any]], dtype: np.dtype[Any]
+) -> ScannedDocuments:
+    """Go through the ids of documents of these lengths, which come in chunks cut anywhere."""
+    last_positions = np.cumsum(lengths, dtype=np.int64) - 1
+    last_ids, sums = np.zeros(len(lengths), dtype), np.zeros(len(lengths), np.uint32)
+    position = 0
+    for ids in chunks:
+        first, stop = np.searchsorted(last_positions, [position, position + len(ids)])
+        last_ids[first:stop] = ids[last_positions[first:stop] - position]
+        # Each document's ids within this chunk. The last one goes on in the next chunk.
+        counts = np.diff(last_positions[first:stop] + 1 - position, prepend=0, append=len(ids))
+        sums[first : stop + 1] += ledgers.id_sums(ids, counts)[: len(sums) - first]
+        position += len(ids)
+    return ScannedDocuments(lengths, last_ids, sums)
 
 
 def _read_index(store: Store, key: str) -> tuple[Header, NDArray[np.int32], str]:
@@ -85,7 +119,7 @@ def _read_index(store: Store, key: str) -> tuple[Header, NDArray[np.int32], str]
     if blob.size not in (header.file_size, header.file_size + header.sequences):
         raise BadIndexError(f"the .idx file has {blob.size:,} bytes, not {header.file_size:,}")
     lengths = np.frombuffer(blob.read(HEADER.size, header.offsets_at), "<i4")
-    if (lengths < 0).any():
+    if lengths.min(initial=0) < 0:
         raise BadIndexError("the index holds a negative length")
 
     def entries(at: int, start: int, count: int) -> NDArray[np.int64]:
