@@ -15,8 +15,12 @@ from cuvee.core.units import GIB, MIB
 
 _DEFAULT_JOB_MEMORY = GIB
 _LEAST_JOB_MEMORY = 192 * MIB
-# The interpreter, its libraries, and the buffers of an upload.
-_PROCESS_OVERHEAD = 256 * MIB
+# These two leave a margin over what `benchmarks/memory.py` measures. The stage's own process holds
+# the interpreter, its libraries and the tokenizer, which its workers share.
+_PARENT_OVERHEAD = 512 * MIB
+_WORKER_OVERHEAD = 128 * MIB
+# Also enough for a job of any stage that spills nothing. The largest is a window of packs.
+_LEAST_WORKER_MEMORY = _WORKER_OVERHEAD + _LEAST_JOB_MEMORY
 
 
 @dataclass(frozen=True)
@@ -36,15 +40,17 @@ def job_memory() -> int:
     limit = _limit.get()
     if limit is None:
         return _DEFAULT_JOB_MEMORY
-    share = _for_workers(limit.size, limit.workers) // limit.workers
-    return max(share - _PROCESS_OVERHEAD, _LEAST_JOB_MEMORY)
+    share = (limit.size - _PARENT_OVERHEAD) // limit.workers
+    return max(share - _WORKER_OVERHEAD, _LEAST_JOB_MEMORY)
 
 
-def _for_workers(size: int, workers: int) -> int:
-    """A lone worker is the stage's own process. Several have a parent, which takes its share."""
-    if workers == 1:
-        return size
-    return size - _PROCESS_OVERHEAD
+def workers_that_fit(wanted: int) -> int:
+    """As many of the wanted workers as the stage's `memory` can hold, and at least one."""
+    limit = _limit.get()
+    if limit is None:
+        return wanted
+    affordable = (limit.size - _PARENT_OVERHEAD) // _LEAST_WORKER_MEMORY
+    return min(wanted, max(affordable, 1))
 
 
 @contextmanager

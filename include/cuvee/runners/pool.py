@@ -18,7 +18,7 @@ from msgspec import Struct
 from cuvee.core.errors import TransientError, abbreviate
 from cuvee.core.full_disk import reporting_full_disks
 from cuvee.core.jobs import Job
-from cuvee.core.memory import shared_among
+from cuvee.core.memory import shared_among, workers_that_fit
 from cuvee.core.units import format_count, format_size
 from cuvee.core.work import Cost, measuring
 from cuvee.runners.subprocesses import STARTING
@@ -96,14 +96,18 @@ def run_jobs(
 ) -> None:
     """Do every job, on up to `workers` processes, and add each to `cost` as it ends.
 
-    One worker or one job needs no pool, and runs in the calling thread. The first job to fail
-    stops the others, and its error is raised here.
+    There are fewer if the stage's memory cannot hold that many. One worker or one job needs no
+    pool, and runs in the calling thread. The first job to fail stops the others, and its error is
+    raised here.
     """
     if not jobs:
         return
     if cost is None:
         cost = Cost()
-    workers = min(workers, len(jobs))
+    wanted = min(workers, len(jobs))
+    workers = workers_that_fit(wanted)
+    if workers < wanted:
+        log.info("the `memory` of %s holds %d of its %d workers", stage, workers, wanted)
     total = sum(job.size for job in jobs)
     # Load once and fork: the workers share the memory, and skip seconds of start-up each.
     for job in jobs:

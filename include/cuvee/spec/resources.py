@@ -21,7 +21,8 @@ class StageResources(Section):
     cpus: Annotated[Positive, Field(ge=0.001, le=1024)] | None = None
     """How many workers a task starts. On Kubernetes, it is the pod's request too."""
     memory: Annotated[Size, AfterValidator(_enough_memory)] | None = None
-    """The pod's request and limit, on Kubernetes."""
+    """For all of a task's processes. It limits how many start, and what each job holds before it
+    spills to disk, in a local build too. On Kubernetes, it is the pod's request and limit."""
     queue: Name | None = None
     concurrency: Annotated[int, Field(gt=0, le=1024)] | None = None
     """The most instances of a task that one run may have going at once."""
