@@ -11,6 +11,7 @@ from cuvee.runners.airflow.follow import follow, task_instances, trigger
 from cuvee.store import open_store
 from tests.support import cluster
 from tests.support.compose import Stack
+from tests.support.data import jsonl, text_rows
 from tests.support.hub import Hub
 from tests.support.nemotron import serve_nemotron, small_blend
 from tests.support.servers import wait_until
@@ -75,9 +76,25 @@ def test_thirteen_sources(stack, named, tmp_path):
     cluster.assert_same_as_cuvee_build(project, result, tmp_path, **hub)
 
     tasks = task_instances(server, run)
-    assert sum(task["pool"] == "hub_downloads" for task in tasks) == 26
-    assert {task["task_id"] for task in tasks if task["queue"] == "large"} == {"select", "assemble"}
+    # `plan` and `download`, for each source and each round.
+    assert sum(task["pool"] == "hub_downloads" for task in tasks) == 2 * (13 + 3)
+    on_large = {task["task_id"] for task in tasks if task["queue"] == "large"}
+    assert on_large == {"cut", "select", "assemble"}
     assert all(any(name.endswith(".plan") for name in task_logs(stack, w)) for w in WORKERS)
+
+
+def test_a_shortfall_goes_through_one_round_and_skips_the_rest(stack, named, tmp_path):
+    project, raw = named("short"), open_store("s3://cuvee/raw/short")
+    for number in range(8):
+        raw.put(f"{number}.jsonl", jsonl(text_rows(30, 9) + text_rows(20, number)))
+    project.blend({"name": "web", "path": f"{raw.root}/"}, dedup="exact", target_tokens=6000)
+    run = trigger(stack.server, "short", {})
+    result = follow(stack.server, run)
+    cluster.assert_same_as_cuvee_build(project, result, tmp_path)
+    states = {name: one["state"] for name, one in cluster.tasks_by_name(stack.server, run).items()}
+    for name in ("dedup.match", "round_1.process", "round_1.dedup_match", "tally"):
+        assert states[name] == "success"
+    assert {states[name] for name in states if name[:7] in ("round_2", "round_3")} == {"skipped"}
 
 
 @pytest.mark.long

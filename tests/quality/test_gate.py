@@ -3,13 +3,14 @@ import re
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from cuvee.core.errors import BlendError, QualityError, StoreError
 from cuvee.outputs.megatron import writer
 from cuvee.outputs.megatron.data_args import FEWEST_DOCUMENTS
 from cuvee.quality.metrics import COLUMNS
 from cuvee.releases.catalog import open_release
-from cuvee.selection.shard_plans import ShardPlanner
+from cuvee.selection.planners import ShardPlanner
 from cuvee.store import open_store
 from cuvee.tokens import documents
 from tests.support.data import jsonl, text_rows
@@ -171,7 +172,11 @@ def test_wrong_ids_are_caught(project, monkeypatch, wrong, problem):
 
 def test_a_lost_row_is_caught(project, monkeypatch):
     add = ShardPlanner.add
-    monkeypatch.setattr(ShardPlanner, "add", lambda self, p, tokens: add(self, p, tokens[:-1]))
+
+    def add_all_but_one(planner, part_slice, summary):
+        add(planner, replace(part_slice, stop=part_slice.stop - 1), summary)
+
+    monkeypatch.setattr(ShardPlanner, "add", add_all_but_one)
     with pytest.raises(QualityError, match="300 rows read, but 299 accounted for"):
         project.build_file(ROWS)
 

@@ -52,14 +52,17 @@ def test_what_another_blend_shares_is_kept(project, cuvee):
     assert cuvee("verify", "other", "--json")["ok"]
 
 
-@pytest.mark.parametrize("stage", STAGES[1:], ids=lambda stage: stage.key)
+@pytest.mark.parametrize(
+    "stage", [stage for stage in STAGES[1:] if not stage.round], ids=lambda stage: stage.key
+)
 def test_a_running_build_loses_nothing(project, cuvee, monkeypatch, stage):
     """Its parts and shards exist already, and belong only to a release that is being removed."""
     old = project.build_file(text_rows(200))
     project.build_file(text_rows(201))
     project.write("data.jsonl", text_rows(200))
-    project.write("new.jsonl", text_rows(9))
-    project.blend("data.jsonl", "new.jsonl")
+    project.write("new.jsonl", text_rows(9, seed=1))
+    needs_dedup = stage.name in ("dedup", "tally")
+    project.blend("data.jsonl", "new.jsonl", dedup="exact" if needs_dedup else None)
     original, collections = stage.load(), []
 
     def after_a_collection(*arguments):

@@ -18,7 +18,7 @@ from cuvee.runners.subprocesses import StageRequest
 from cuvee.spec.requests import Request, Result
 from tests.support.data import text_rows
 
-NAMES = ["resolve", "plan", "download", "process", "select", "assemble", "validate", "publish"]
+NAMES = "resolve plan download process select tally assemble validate publish"
 SPIN = "import time\nwhile time.thread_time() < 0.05: pass"
 
 
@@ -29,7 +29,7 @@ def three_files(project, monkeypatch):
         project.write(f"{name}.jsonl", text_rows(20, number))
     project.blend("a", "b")
     for stage in STAGES:
-        if stage.name in ("plan", "process", "select"):
+        if stage.key in ("plan", "process", "select"):
             monkeypatch.setattr(stage.function.replace(":", "."), scoring(stage))
     return project
 
@@ -73,8 +73,8 @@ def finish(perform, run):
 
 
 def assert_jobs(result):
-    assert list(result.stages) == NAMES
-    assert [cost.jobs for cost in result.stages.values()] == [1, 1, 0, 3, 1, 2, 3, 1]
+    assert list(result.stages) == NAMES.split()
+    assert [cost.jobs for cost in result.stages.values()] == [1, 1, 0, 3, 1, 0, 2, 3, 1]
     for cost in result.stages.values():
         assert cost.largest_job_cpu_seconds <= cost.cpu_seconds
         assert (cost.largest_job_cpu_seconds > 0) == (cost.jobs > 0)

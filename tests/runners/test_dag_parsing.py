@@ -79,7 +79,13 @@ def test_broken_blends_are_reported_and_the_rest_have_dags(parsed):
 def test_each_source_has_its_stages(parsed):
     dag = parsed["dags"]["cuvee_nemotron-3-nano-1b"]
     mapped = [name.rpartition(".")[2] for name, (is_mapped, _) in dag["tasks"].items() if is_mapped]
-    assert sorted(mapped) == ["assemble", *["download"] * 13, *["process"] * 13, "structure"]
+    assert sorted(mapped) == [
+        "assemble",
+        *["download"] * 16,
+        *["process"] * 16,
+        "structure",
+        "tally",
+    ]
     assert "12_Nemotron-Agentic-v1-tool_calling.plan" in dag["tasks"]
     assert all(retries for _, retries in dag["tasks"].values())
     assert set(dag["form"]) >= {"target_tokens", "weights", "seed", "refresh"}
@@ -87,14 +93,26 @@ def test_each_source_has_its_stages(parsed):
 
 def test_the_tasks_keep_their_ids_dependencies_and_rules(parsed):
     dag = parsed["dags"]["cuvee_weekly"]
-    upstream = {task: before for task, before in dag["upstream"].items() if task[:3] != "00_"}
+    alike = ("00_", "round_3")
+    upstream = {task: one for task, one in dag["upstream"].items() if not task.startswith(alike)}
+    sources = ["00_b-1-b.plan", "00_b-1-b.process", "01_web.plan", "01_web.process"]
     assert upstream == {
         "resolve": [],
         "01_web.plan": ["resolve"],
         "01_web.pick_downloads": ["01_web.plan"],
         "01_web.download": ["01_web.pick_downloads"],
         "01_web.process": ["01_web.download", "01_web.plan"],
-        "select": ["00_b-1-b.plan", "00_b-1-b.process", "01_web.plan", "01_web.process", "resolve"],
+        "round_1.plan": [*sources, "resolve"],
+        "round_1.pick_downloads": ["round_1.plan"],
+        "round_1.download": ["round_1.pick_downloads"],
+        "round_1.process": ["round_1.download", "round_1.plan"],
+        "round_2.plan": ["round_1.plan", "round_1.process"],
+        "round_2.pick_downloads": ["round_2.plan"],
+        "round_2.download": ["round_2.pick_downloads"],
+        "round_2.process": ["round_2.download", "round_2.plan"],
+        "cut": ["resolve", "round_3.plan", "round_3.process"],
+        "tally": ["cut"],
+        "select": ["cut", "resolve", "tally"],
         "assemble": ["select"],
         "validate.structure": ["assemble", "select"],
         "validate.expectations": ["resolve", "validate.structure"],
@@ -102,8 +120,12 @@ def test_the_tasks_keep_their_ids_dependencies_and_rules(parsed):
         "announce": ["publish"],
     }
     unusual = {task: rule for task, rule in dag["rules"].items() if rule != "all_success"}
-    assert unusual == dict.fromkeys(["00_b-1-b.process", "01_web.process", "select"], "none_failed")
-    assert dag["in_hub_pool"] == ["01_web.download", "01_web.plan"]
+    always = ["00_b-1-b.process", "01_web.process", "round_1.plan", "cut", "select"]
+    rounds = [f"round_{n}.{task}" for n in (1, 2, 3) for task in ("download", "plan", "process")]
+    expected = dict.fromkeys(rounds, "none_failed_min_one_success")
+    assert unusual == expected | dict.fromkeys(always, "none_failed")
+    fetching = [task for task in rounds if not task.endswith("process")]
+    assert dag["in_hub_pool"] == ["01_web.download", "01_web.plan", *fetching]
 
 
 def test_download_is_mapped_only_over_batches_with_work(parsed):

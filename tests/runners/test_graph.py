@@ -53,7 +53,7 @@ def test_a_new_stage_needs_only_its_entry(project):
     assert dag["00_a.process"] == [["00_a.plan", "00_a.weigh"], "none_failed", True, "default"]
     sources = ["00_a.plan", "00_a.process", "01_b.plan", "01_b.process"]
     assert dag["tidy"] == [[*sources, "resolve"], "none_failed", False, "default"]
-    assert dag["select"] == [["resolve", "tidy"], "all_success", False, "default"]
+    assert dag["round_1.plan"] == [["resolve", "tidy"], "all_success", False, "default"]
 
     # The last that is drawn of each bar.
     places = [found["bars"].rindex(name) for name in ("download", "weigh", "process")]

@@ -21,6 +21,16 @@ from cuvee.store import leases, open_store
 from tests.support.data import text_rows
 
 LATER_STAGES = STAGES[1:]
+# The rounds share their functions.
+FUNCTIONS = {stage.function: stage for stage in LATER_STAGES}
+
+
+def blend_that_has_every_stage(project, monkeypatch):
+    """Its duplicates leave it short of its budget, so it goes into a further round."""
+    monkeypatch.setattr("cuvee.stages.plan._PROBE_SIZE", 1)
+    for number in range(8):
+        project.write(f"web/{number}.jsonl", text_rows(10, 9) + text_rows(2, number))
+    project.blend("web", dedup="exact", target_tokens=900)
 
 
 @pytest.fixture(autouse=True)
@@ -43,29 +53,30 @@ def is_revived(store):
     return False
 
 
-def last_for_days(project, monkeypatch, stages):
-    """Each of these stages outlasts its lease in silence, and then meets a collection."""
-    store, survived = open_store(str(project.store)), []
+def last_for_days(project, monkeypatch):
+    """Each stage outlasts its lease in silence, and then meets a collection."""
+    store, survived = open_store(str(project.store)), set()
 
     def slow(key, function):
         def call(*arguments):
             expire(project)
             assert is_revived(store), key
             assert "parts" not in collect(store, delete=True).files
-            survived.append(key)
+            survived.add(key)
             return function(*arguments)
 
         return call
 
-    for stage in stages:
-        monkeypatch.setattr(stage.function.replace(":", "."), slow(stage.key, stage.load()))
+    for name, stage in FUNCTIONS.items():
+        monkeypatch.setattr(name.replace(":", "."), slow(name, stage.load()))
     return survived
 
 
 def test_every_local_stage_keeps_its_run_alive(project, monkeypatch):
-    survived = last_for_days(project, monkeypatch, LATER_STAGES)
-    assert project.build_file(text_rows(20)).result.parts.built == 1
-    assert survived == [stage.key for stage in LATER_STAGES]
+    blend_that_has_every_stage(project, monkeypatch)
+    survived = last_for_days(project, monkeypatch)
+    assert project.build().result.parts.reused == 0
+    assert survived == set(FUNCTIONS)
     assert not list(project.store.glob("runs/*/*"))
 
 
@@ -85,10 +96,9 @@ def test_so_does_resolve(project, monkeypatch):
 
 
 def test_so_does_every_task(project, monkeypatch):
-    project.write("data.jsonl", text_rows(20))
-    project.blend("data.jsonl")
+    blend_that_has_every_stage(project, monkeypatch)
     monkeypatch.setattr("os.environ", dict(os.environ))
-    survived = last_for_days(project, monkeypatch, LATER_STAGES)
+    survived = last_for_days(project, monkeypatch)
 
     def perform(stage, task_ref):
         return task.perform(StageRequest(stage, msgspec.to_builtins(task_ref), cpus=1))
@@ -96,12 +106,14 @@ def test_so_does_every_task(project, monkeypatch):
     request = Request(blend=str(project.path), store=str(project.store))
     returned = {"resolve": perform("resolve", request)}
     for stage in LATER_STAGES:
+        if stage.round > 1:
+            continue
         if stage.mapped:
             for batch in returned[stage.input_from]:
                 perform(stage.key, batch)
         else:
             returned[stage.key] = perform(stage.key, returned[stage.input_from])
-    assert survived == [stage.key for stage in LATER_STAGES]
+    assert survived == set(FUNCTIONS)
 
 
 def test_a_pool_forks_without_the_heartbeat_which_then_goes_on(project, monkeypatch):

@@ -46,7 +46,7 @@ def declare():
     )
     graph.STAGES.insert(graph.STAGES.index(graph.find_stage("process")), weighing)
     tidying = graph.Stage(name="tidy", function="__main__:tidy", used_by=uses_them)
-    graph.STAGES.insert(graph.STAGES.index(graph.find_stage("select")), tidying)
+    graph.STAGES.insert(graph.STAGES.index(graph.find_stage("dedup_lay_out")), tidying)
 
 
 def draw_dags():

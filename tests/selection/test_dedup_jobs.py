@@ -16,7 +16,7 @@ from tests.released.dedup_blends import RECORDED, SEEDS, outcome, write_blend
 from tests.support.data import sentences
 
 EXPECTED = json.loads((RECORDED / "dedup.json").read_text())
-QUICK = {(0, 1), (1, 7), (2, 64), (3, 7)}
+QUICK = {(1, 7), (3, 1)}
 CAPPED_SEED = 1
 
 
@@ -36,7 +36,7 @@ def divide(monkeypatch):
 
 def cases():
     for seed in SEEDS:
-        for partitions in (1, 7, 64) if seed < 12 else (7,):
+        for partitions in (1, 7, 64) if seed < 6 else [(1, 7, 7, 64)[seed % 4]]:
             marks = () if (seed, partitions) in QUICK else pytest.mark.full
             yield pytest.param(seed, partitions, marks=marks)
 
@@ -47,6 +47,7 @@ def test_a_random_blend_gives_the_released_documents(tmp_path, divide, seed, par
     assert outcome(write_blend(tmp_path, seed)) == EXPECTED[seed]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("job", [scatter, match, gather], ids=lambda job: job.__name__)
 def test_a_job_is_killed_half_way_through_its_file(tmp_path, divide, monkeypatch, job):
     divide(7)
@@ -77,6 +78,7 @@ def test_a_job_is_killed_half_way_through_its_file(tmp_path, divide, monkeypatch
     assert retried == [f"dedup_{job.__name__.rpartition('.')[2]}"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("before", "files"),
     [

@@ -41,23 +41,14 @@ def write_files(project, rows, count=60):
         project.write(f"web/{number:02}.jsonl", rows[number::count])
 
 
-def in_sampled_order(project, rows):
-    """Write the files so that a sample meets these rows first to last, 15 to a file."""
-    write_files(project, rows)
-    project.blend("web", target_tokens=10**9)
-    files = dict.fromkeys(row["file"] for row in project.build("order").ledger())
-    for number, name in enumerate(files):
-        project.write(f"web/{name}", rows[15 * number : 15 * (number + 1)])
-
-
-@pytest.mark.parametrize("method", ["exact", "near"])
+@pytest.mark.parametrize("method", ["exact", pytest.param("near", marks=pytest.mark.full)])
 def test_duplicates_are_made_up_for_by_jobs(project, built_by, method):
     texts = sentences(300) * 3
     random.Random(0).shuffle(texts)
     write_files(project, [{"text": text} for text in texts])
-    project.blend("web", dedup=method, target_tokens=20_000)
+    project.blend("web", dedup=method, target_tokens=11_500)
     built = project.build()
-    assert built.sources[0]["tokens"] >= 20_000
+    assert built.sources[0]["tokens"] >= 11_500
     assert built.rows["dropped"][f"dedup.{method}"] > built.rows["kept"] / 3
     assert built_by == []
     assert built.result.parts.built < 60
@@ -68,11 +59,13 @@ def test_duplicates_are_made_up_for_by_jobs(project, built_by, method):
 
 
 def test_a_source_whose_first_parts_keep_no_row_is_still_built_by_jobs(project, built_by):
-    rows = [{"text": text, "good": n >= 240} for n, text in enumerate(sentences(900))]
-    in_sampled_order(project, rows)
-    project.blend("web", curation=[{"where": {"good": True}}], target_tokens=4000)
+    write_files(project, [{"text": text, "file": n % 60} for n, text in enumerate(sentences(900))])
+    project.blend("web", target_tokens=10**9)
+    files = dict.fromkeys(row["file"] for row in project.build("order").ledger())
+    later = [int(name.removesuffix(".jsonl")) for name in files][16:]
+    project.blend("web", curation=[{"where": {"file": {"in": later}}}], target_tokens=4000)
     built = project.build()
-    assert built.rows["dropped"] == {"where.good": 240}
+    assert built.rows["dropped"] == {"where.file": 16 * 15}
     assert built.sources[0]["tokens"] >= 4000
     assert built_by == []
 
