@@ -79,7 +79,7 @@ def test_thirteen_sources(stack, named, tmp_path):
     # `plan` and `download`, for each source and each round.
     assert sum(task["pool"] == "hub_downloads" for task in tasks) == 2 * (13 + 3)
     on_large = {task["task_id"] for task in tasks if task["queue"] == "large"}
-    assert on_large == {"cut", "select", "assemble"}
+    assert on_large == {"settle", "select", "assemble"}
     assert all(any(name.endswith(".plan") for name in task_logs(stack, w)) for w in WORKERS)
 
 

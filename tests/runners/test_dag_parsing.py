@@ -110,9 +110,9 @@ def test_the_tasks_keep_their_ids_dependencies_and_rules(parsed):
         "round_2.pick_downloads": ["round_2.plan"],
         "round_2.download": ["round_2.pick_downloads"],
         "round_2.process": ["round_2.download", "round_2.plan"],
-        "cut": ["resolve", "round_3.plan", "round_3.process"],
-        "tally": ["cut"],
-        "select": ["cut", "resolve", "tally"],
+        "settle": ["resolve", "round_3.plan", "round_3.process"],
+        "tally": ["settle"],
+        "select": ["resolve", "settle", "tally"],
         "assemble": ["select"],
         "validate.structure": ["assemble", "select"],
         "validate.expectations": ["resolve", "validate.structure"],
@@ -120,7 +120,7 @@ def test_the_tasks_keep_their_ids_dependencies_and_rules(parsed):
         "announce": ["publish"],
     }
     unusual = {task: rule for task, rule in dag["rules"].items() if rule != "all_success"}
-    always = ["00_b-1-b.process", "01_web.process", "round_1.plan", "cut", "select"]
+    always = ["00_b-1-b.process", "01_web.process", "round_1.plan", "settle", "select"]
     rounds = [f"round_{n}.{task}" for n in (1, 2, 3) for task in ("download", "plan", "process")]
     expected = dict.fromkeys(rounds, "none_failed_min_one_success")
     assert unusual == expected | dict.fromkeys(always, "none_failed")

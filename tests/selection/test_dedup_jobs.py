@@ -6,6 +6,7 @@ import signal
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from cuvee.core.errors import TransientError
 from cuvee.runners import local
@@ -85,6 +86,7 @@ def test_a_job_is_killed_half_way_through_its_file(tmp_path, divide, monkeypatch
         ("dedup_match", "dedup/*/keys/0"),
         ("dedup_gather", "dedup/*/pairs/3.index"),
         ("tally", "dedup/*/matches/1"),
+        ("tally", "tallying.json"),
         ("select", "tallies/*/0-0.json"),
     ],
 )
@@ -106,12 +108,24 @@ def test_a_damaged_file_is_made_again(tmp_path, divide, monkeypatch, before, fil
     assert len(damaged) == 1
 
 
+def test_a_tally_of_fewer_parts_than_its_share_is_not_trusted(tmp_path, divide, monkeypatch):
+    """As an attempt could leave it, from before its run was cleared and a source was lengthened."""
+    divide(1)
+    count = tallies.count
+
+    def count_one_part(run, basis, tally, *arguments):
+        count(run, basis, replace(tally, parts=tally.parts[:1]), *arguments)
+
+    monkeypatch.setattr(tallies, "count", count_one_part)
+    assert outcome(write_blend(tmp_path, CAPPED_SEED)) == EXPECTED[CAPPED_SEED]
+
+
 def test_select_does_by_itself_whatever_an_outdated_dag_left_out(tmp_path, divide, monkeypatch):
     divide(7)
     stages_of = local.stages_of
 
     def as_released(blend):
-        new = ("dedup", "tally", "cut")
+        new = ("dedup", "tally", "settle")
         return [s for s in stages_of(blend) if not (s.round or s.name in new or s.key in new)]
 
     monkeypatch.setattr(local, "stages_of", as_released)

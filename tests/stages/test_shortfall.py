@@ -6,8 +6,10 @@ import pytest
 
 from cuvee.core.errors import SourceError
 from cuvee.parts import reader
+from cuvee.parts.trust import distrust_fastokens
 from cuvee.runners import local
-from cuvee.stages import plan, tally
+from cuvee.selection.dedup import gather
+from cuvee.stages import plan, settle, shortfall
 from tests.support.data import sentences
 
 
@@ -92,10 +94,48 @@ def test_summaries_from_jobs_give_what_select_would_find(project, monkeypatch, b
         outputs={"megatron": {"shard_size": 20_000}},
     )
     alone = project.build("alone")
-    monkeypatch.setattr(tally, "_FEW_PARTS", 0)
+    monkeypatch.setattr(settle, "_FEW_PARTS", 0)
     tallied = project.build()
     assert alone.result.stages["tally"].jobs == 0
     assert tallied.result.stages["tally"].jobs > 0
     assert tallied.identity() == alone.identity()
     assert tallied.sources == alone.sources
     assert tallied.file("rejected.json") == alone.file("rejected.json")
+
+
+def test_a_retried_round_leaves_the_matching_to_its_jobs(project, monkeypatch):
+    texts = sentences(100) * 3
+    random.Random(0).shuffle(texts)
+    write_files(project, [{"text": text} for text in texts], count=20)
+    project.blend("web", dedup="exact", target_tokens=3800)
+    first = project.build()
+    plan_round, returned = shortfall.plan_round, []
+
+    def twice(task_ref):
+        returned.append(plan_round(task_ref))
+        with monkeypatch.context() as patch:
+            patch.delattr(gather, "_gather")
+            return plan_round(task_ref)
+
+    monkeypatch.setattr(plan, "_SPARE_PARTS", 0)
+    monkeypatch.setattr(shortfall, "plan_round", twice)
+    assert project.build().identity() == first.identity()
+    assert returned[0] == []
+
+
+@pytest.mark.parametrize("dedup", [None, "exact"])
+def test_parts_that_an_audit_makes_suspect_are_built_again_by_jobs(
+    project, built_by, monkeypatch, dedup
+):
+    write_files(project, [{"text": text} for text in sentences(30)], count=3)
+    project.blend("web", dedup=dedup)
+    make_parts = local.make_parts
+
+    def caught_afterwards(run, *arguments):
+        make_parts(run, *arguments)
+        distrust_fastokens(run)
+
+    monkeypatch.setattr(local, "make_parts", caught_afterwards)
+    result = project.build().result
+    assert (result.engine, result.stages["process"].jobs) == ("transformers", 3 + 3)
+    assert built_by == []

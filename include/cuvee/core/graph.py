@@ -89,9 +89,7 @@ def _has_dedup(blend: Any) -> bool:
 def _dedup(group: str, prefix: str = "", number: int = 0) -> list[Stage]:
     """One pass of deduplication, in the round of this number."""
     entry = partial(Stage, name="dedup", group=group, round=number, used_by=_has_dedup)
-    lay_out = entry(
-        task=f"{prefix}lay_out", function="cuvee.stages.dedup:lay_out", always_returns_batches=True
-    )
+    lay_out = entry(task=f"{prefix}lay_out", function="cuvee.stages.dedup:lay_out")
     mapped = partial(entry, input_from=lay_out.key, mapped=True)
     return [
         lay_out,
@@ -144,8 +142,8 @@ STAGES = [
     *_round(1),
     *_round(2),
     *_round(3),
-    Stage(name="select", task="cut", function="cuvee.stages.tally:cut"),
-    Stage(name="tally", function="cuvee.stages.tally:tally", input_from="cut", mapped=True),
+    Stage(name="select", task="settle", function="cuvee.stages.settle:settle"),
+    Stage(name="tally", function="cuvee.stages.tally:tally", input_from="settle", mapped=True),
     Stage(name="select", function="cuvee.stages.select:select", always_returns_batches=True),
     Stage(
         name="assemble",

@@ -14,6 +14,7 @@ from cuvee.sources.cuts import Part
 from cuvee.spec.blend import Holdout
 from cuvee.store import keys
 from cuvee.store.runs import Run
+from cuvee.store.sealed import cache_value, cached_value
 
 
 class PartCount(Struct, frozen=True, array_like=True):
@@ -36,7 +37,7 @@ class Extent(Struct):
     is_whole: bool = False
     """Whether the source is known to have no further part."""
     rounds: int = 0
-    """How many times a shortfall has lengthened it."""
+    """How many times a shortfall has had new parts of it read."""
     distrusted: list[str] = []
     """The versions of fastokens that had no part in the counts."""
 
@@ -68,12 +69,12 @@ def count_of(metadata: PartMetadata, holdout: Holdout) -> PartCount:
 
 def save_extent(run: Run, source: int, extent: Extent) -> None:
     """Leave an extent for later stages."""
-    run.save(f"extent-{source}", extent)
+    cache_value(run.store, keys.run_state(run.id, f"extent-{source}"), extent)
 
 
 def load_extent(run: Run, source: int) -> Extent:
-    """A source's extent. It is empty if the source was not planned, as under an outdated DAG."""
-    return run.store.load_if_sound(keys.run_state(run.id, f"extent-{source}"), Extent) or Extent()
+    """A source's extent. It is empty if it is damaged, or if an outdated DAG has not planned it."""
+    return cached_value(run.store, keys.run_state(run.id, f"extent-{source}"), Extent) or Extent()
 
 
 def counted_extents(run: Run) -> list[Extent]:

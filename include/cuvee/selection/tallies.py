@@ -55,11 +55,14 @@ def count(
 
 
 def tallied(run: Run, basis: str, source: int, parts: int) -> Iterator[tuple[Part, PartSummary]]:
-    """The summaries of a source's first `parts`, up to any job that has not left a sound file."""
+    """The summaries of a source's first `parts`, up to any job that has not left them all."""
 
     def load(first: int) -> list[tuple[Part, PartSummary]] | None:
         key = _key(run, basis, source, first)
-        return cached_value(run.store, key, list[tuple[Part, PartSummary]])
+        summaries = cached_value(run.store, key, list[tuple[Part, PartSummary]])
+        # An earlier attempt may have been dealt fewer parts, or more.
+        count = min(PARTS_PER_TALLY, parts - first)
+        return summaries[:count] if summaries and len(summaries) >= count else None
 
     for summaries in read_ahead(load, range(0, parts, PARTS_PER_TALLY)):
         if summaries is None:

@@ -1,4 +1,4 @@
-"""dedup: find the duplicates among the sources' extents, in three rounds of mapped jobs.
+"""dedup: find the duplicates among the sources' extents, with three kinds of mapped job in turn.
 
 `cuvee.selection.dedup` has the method.
 """
@@ -6,12 +6,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from cuvee.core.errors import BlendError
 from cuvee.core.jobs import Job, ProgressCallback
-from cuvee.parts.trust import again_if_caught
 from cuvee.selection.dedup import gather, match, scatter
 from cuvee.selection.dedup.matching import Matching, current_matching, matching_of
-from cuvee.selection.extents import ready_extents
+from cuvee.selection.extents import counted_extents
 from cuvee.spec.requests import TaskRef
 from cuvee.stages.plan import MOST_BATCHES
 from cuvee.store.runs import open_run
@@ -21,11 +19,16 @@ _JOBS_PER_BATCH = 8
 
 
 def lay_out(task_ref: TaskRef) -> list[TaskRef]:
-    """Rank and deal the parts, and return a reference for each batch of the mapped tasks."""
+    """Rank and deal the parts, and return a reference for each batch of the mapped tasks.
+
+    There is none while a part is not ready, as after a failed audit. The next round builds it.
+    """
     run = open_run(task_ref)
-    if run.blend.dedup is None:
-        raise BlendError("`dedup` left the blend after its DAG was parsed", "start a new run")
-    matching = matching_of(run, again_if_caught(run, lambda: ready_extents(run)))
+    extents = counted_extents(run)
+    # A DAG may be older than its blend.
+    if run.blend.dedup is None or any(extent.unready for extent in extents):
+        return []
+    matching = matching_of(run, extents)
     return [run.task_ref_for(batch=batch) for batch in range(_batch_count(matching))]
 
 

@@ -40,7 +40,7 @@ _MARGIN_IF_READ = 0.95
 _PROBE_SIZE, _LONGEST_PROBE = MIB, 64 * MIB
 _LEAST_BYTES_PER_TOKEN = 4
 # Under `dedup`, how many more ready parts a source takes for each one that it needs anyway.
-_SPARE_PARTS = 3
+_SPARE_PARTS = 1
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from cuvee.spec.manifest import SPLITS, Rows
 from cuvee.spec.requests import TaskRef
 from cuvee.stages.exports import plan_exports
 from cuvee.stages.plan import MOST_BATCHES
+from cuvee.stages.settle import new_tallying, saved_tallying
 from cuvee.stages.source_slots import selecting_slots
-from cuvee.stages.tally import current_tallying
 from cuvee.store.keys import unit
 from cuvee.store.leases import lease
 from cuvee.store.runs import Run, in_batches, open_run
@@ -100,7 +100,7 @@ def _select(run: Run) -> list[TaskRef]:
 
 def _select_sources(run: Run) -> Iterator[_Taken]:
     """Take each source's rows, several sources at once."""
-    tallying = current_tallying(run)
+    tallying = saved_tallying(run) or new_tallying(run)
     verdicts, basis = tallying.verdicts(run), tallying.basis
 
     def take(source: int) -> _Taken:

@@ -13,9 +13,10 @@ from cuvee.core.jobs import Job
 from cuvee.core.threads import side_by_side
 from cuvee.parts.lookup import ROWS, PartLayers
 from cuvee.parts.metadata import is_capped, parts_of
+from cuvee.parts.trust import distrusted_versions
 from cuvee.selection.caps import HOPELESS_ROWS, Need, need_of
 from cuvee.selection.dedup.cuts import source_cuts
-from cuvee.selection.dedup.matching import matching_of
+from cuvee.selection.dedup.matching import current_name, matching_of, name_for
 from cuvee.selection.extents import Extent, count_of, counted_extents, save_extent
 from cuvee.spec.requests import TaskRef
 from cuvee.stages import download, process
@@ -24,10 +25,12 @@ from cuvee.stages.source_slots import listing_slots
 from cuvee.store.runs import Run, in_batches, open_run
 
 # How much more than its estimated lack a source takes. It doubles with each round.
-_FIRST_MARGIN = 1.25
-# A yield that is tiny says little, so one round multiplies an extent by at most this.
-_MOST_GROWTH = 16
-_GROWTH_WITHOUT_YIELD = 4
+_FIRST_MARGIN = 1.5
+# Once parts that were read before are expected to give this much of it, no new one is scheduled.
+_MARGIN_IF_READ = 0.8
+# As multiples of the extent so far. A yield that is tiny, or none, says little.
+_LARGEST_LACK = 10
+_LACK_WITHOUT_YIELD = 2
 
 
 def plan_round(task_ref: TaskRef) -> list[TaskRef] | None:
@@ -36,13 +39,15 @@ def plan_round(task_ref: TaskRef) -> list[TaskRef] | None:
     There may be no batch although one was short, if all that it now takes is in the cache.
     """
     run = open_run(task_ref)
-    if not any(is_capped(run, source) for source in range(len(run.blend.sources))):
+    has_caps = any(is_capped(run, source) for source in range(len(run.blend.sources)))
+    if not (has_caps or run.blend.dedup or distrusted_versions(run)):
         return None
     extents = counted_extents(run)
-    # Some are unready if this is a retry, or if an audit has since caught their tokens.
-    if not any(extent.unready for extent in extents) and not lengthen_short(run, extents):
-        return None
-    return _deal_round(run, extents)
+    # If this is a retry, or an audit has since caught fastokens, the jobs have work to do first.
+    is_unmatched = run.blend.dedup is not None and name_for(extents) != current_name(run)
+    if is_unmatched or any(extent.unready for extent in extents) or lengthen_short(run, extents):
+        return _deal_round(run, extents)
+    return None
 
 
 def download_round(task_ref: TaskRef) -> list[Job]:
@@ -98,8 +103,8 @@ def _lack(run: Run, source: int, yields: list[Yield]) -> Need:
     return need_of(run, source).after(tokens=given.tokens, rows=given.rows)
 
 
-def _wanted_size(run: Run, source: int, extent: Extent, yields: list[Yield]) -> float:
-    """How many more bytes of a source should make up for what it lacks."""
+def _lacking_size(run: Run, source: int, yields: list[Yield]) -> float:
+    """How many more bytes of a source are expected to make up for what it lacks."""
     if not is_capped(run, source):
         return inf
     lack, size = _lack(run, source, yields), sum(given.size for given in yields)
@@ -110,24 +115,22 @@ def _wanted_size(run: Run, source: int, extent: Extent, yields: list[Yield]) -> 
         lack.rows / recent.rows if recent.rows else inf,
     )
     if multiple == inf:
-        return (_GROWTH_WITHOUT_YIELD - 1) * size
-    margin = _FIRST_MARGIN * 2.0**extent.rounds
-    return min(margin * multiple * recent.size, (_MOST_GROWTH - 1) * size)
+        return _LACK_WITHOUT_YIELD * size
+    return min(multiple * recent.size, _LARGEST_LACK * size)
 
 
 def _lengthen(run: Run, source: int, extent: Extent, yields: list[Yield]) -> None:
     """Append at least one part, unless the source has ended."""
-    wanted, added = _wanted_size(run, source, extent, yields), 0
-    extent.rounds += 1
-    # Parts that an earlier build read may well be enough, and a margin must not bring about any
-    # tokenizing. So a round that finds some takes only those.
-    takes_only_read = None
+    lacking = _lacking_size(run, source, yields)
+    wanted = lacking * _FIRST_MARGIN * 2.0**extent.rounds
+    added, all_were_read = 0, True
     for part, metadata in parts_of(run, source, skip=len(extent.parts)):
-        if takes_only_read is not False:
-            was_read = metadata is not None or PartLayers(run, source, part).has(ROWS)
-            if takes_only_read and not was_read:
+        if all_were_read and not (metadata or PartLayers(run, source, part).has(ROWS)):
+            # After a change that costs no tokenizing, the margin must not bring any about.
+            if added and added >= _MARGIN_IF_READ * lacking:
                 return
-            takes_only_read = was_read
+            all_were_read = False
+            extent.rounds += 1
         extent.add(part, count_of(metadata, run.blend.holdout) if metadata else None)
         added += work_size(part)
         if added >= wanted:
@@ -139,11 +142,10 @@ def _deal_round(run: Run, extents: list[Extent]) -> list[TaskRef]:
     """Deal the unready parts into batches, which may span sources so that they stay few."""
     sizes = [sum(map(work_size, extent.unready)) for extent in extents]
     short = [source for source, extent in enumerate(extents) if extent.unready]
-    rounds = max(extent.rounds for extent in extents)
 
     def deal_source(source: int) -> list[TaskRef]:
-        # Numbered apart from those of `plan` and of earlier rounds, whose tasks may be cleared.
-        return deal(run, source, extents[source].unready, first_batch=(rounds + 1) * MOST_BATCHES)
+        # Numbered apart from those of `plan`. Each round takes the place of the one before.
+        return deal(run, source, extents[source].unready, first_batch=MOST_BATCHES)
 
     own_batches: list[TaskRef] = []
     own_sizes: list[int] = []
@@ -153,7 +155,7 @@ def _deal_round(run: Run, extents: list[Extent]) -> list[TaskRef]:
     count = min(sum(sizes) // BATCH_SIZE + 1, MOST_BATCHES)
     batches: list[TaskRef] = []
     for group in filter(None, in_batches(own_batches, own_sizes, count)):
-        number = rounds * MOST_BATCHES + len(batches)
+        number = len(batches)
         run.save(f"round-{number}", group)
         has_downloads = any(own.has_downloads for own in group)
         batches.append(replace(run.task_ref_for(batch=number), has_downloads=has_downloads))

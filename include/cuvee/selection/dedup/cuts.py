@@ -16,7 +16,7 @@ from cuvee.core.threads import read_ahead
 from cuvee.parts.metadata import is_capped
 from cuvee.parts.reader import PartReader
 from cuvee.selection.caps import need_of
-from cuvee.selection.dedup import match, scatter
+from cuvee.selection.dedup import scatter
 from cuvee.selection.dedup.gather import gather_remaining, yield_of
 from cuvee.selection.dedup.matching import ROW_BITS, Matching
 from cuvee.selection.dedup.shuffle import Records
@@ -48,8 +48,8 @@ def source_cuts(matching: Matching, extents: list[Extent]) -> list[SourceCut]:
         gather_remaining(matching)
         cuts = _find_cuts(matching, extents)
         cache_value(store, matching.key(_CUTS), cuts)
-        for folder in (scatter.FOLDER, match.FOLDER):
-            store.delete_folder(matching.key(folder))
+        # They are the bulk of the pass. The pairs stay, to make a damaged file of matches again.
+        store.delete_folder(matching.key(scatter.FOLDER))
     return cuts
 
 

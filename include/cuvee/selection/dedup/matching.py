@@ -14,6 +14,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from cuvee.core.errors import StoreError
 from cuvee.core.hashing import digest
 from cuvee.core.threads import call_for_each
 from cuvee.selection.caps import Need, need_of
@@ -24,6 +25,7 @@ from cuvee.sources.cuts import Part
 from cuvee.spec.requests import TaskRef
 from cuvee.store import keys
 from cuvee.store.runs import Run, in_batches, open_run
+from cuvee.store.sealed import cache_value, cached_value
 
 T = TypeVar("T")
 
@@ -125,7 +127,7 @@ class Matching:
 
     def chunk(self, number: int) -> Chunk:
         """What a chunk consists of."""
-        return self.run.store.load(self.key(f"chunks/{number}.json"), Chunk)
+        return _load(self.run, self.key(f"chunks/{number}.json"), Chunk)
 
     @cached_property
     def _origin_by_unit(self) -> NDArray[np.int32]:
@@ -142,15 +144,23 @@ class Matching:
 
 def matching_of(run: Run, extents: list[Extent]) -> Matching:
     """The pass over these extents, which must be ready. It is laid out if it is not the current."""
-    # A source's parts have one order, so an extent's length says which they are.
-    name = digest([(len(extent.parts), extent.distrusted) for extent in extents])
-    current = run.store.load_if_sound(keys.run_state(run.id, _CURRENT), str)
+    name, current = name_for(extents), current_name(run)
     if current != name:
         _lay_out(run, name, extents)
         run.save(_CURRENT, name)
         if current:
             run.store.delete_folder(_folder(run, current))
     return _open(run.task_ref, name)
+
+
+def name_for(extents: list[Extent]) -> str:
+    """Names the pass over these extents. Parts have one order, so a length says which they are."""
+    return digest([(len(extent.parts), extent.distrusted) for extent in extents])
+
+
+def current_name(run: Run) -> str | None:
+    """The name of the pass that was laid out last, which is the only one that has files."""
+    return run.store.load_if_sound(keys.run_state(run.id, _CURRENT), str)
 
 
 def current_matching(run: Run) -> Matching:
@@ -166,7 +176,14 @@ def partition_count(key_count: int) -> int:
 @lru_cache(maxsize=2)
 def _open(task_ref: TaskRef, name: str) -> Matching:
     run = open_run(task_ref)
-    return Matching(run, name, run.store.load(f"{_folder(run, name)}/layout.json", Layout))
+    return Matching(run, name, _load(run, f"{_folder(run, name)}/layout.json", Layout))
+
+
+def _load(run: Run, key: str, kind: type[T]) -> T:
+    value = cached_value(run.store, key, kind)
+    if value is None:
+        raise StoreError(f"{run.store.uri(key)} is damaged or gone", "start a new run")
+    return value
 
 
 def _folder(run: Run, name: str) -> str:
@@ -208,10 +225,10 @@ def _lay_out(run: Run, name: str, extents: list[Extent]) -> None:
     )
     chunks, folder = own_chunks + held_chunks, _folder(run, name)
     call_for_each(
-        lambda number: run.store.save(f"{folder}/chunks/{number}.json", chunks[number]),
+        lambda number: cache_value(run.store, f"{folder}/chunks/{number}.json", chunks[number]),
         range(len(chunks)),
     )
-    run.store.save(f"{folder}/layout.json", layout)
+    cache_value(run.store, f"{folder}/layout.json", layout)
 
 
 def _dealt(items: list[T], key_counts: list[int]) -> list[list[T]]:
