@@ -61,12 +61,12 @@ def run_tasks(folder: Path, case: str, **blend: Any) -> None:
         print(f"{size / MB:.1f} MB in {kept}")
 
 
-def web_text(folder: Path, size: int) -> None:
-    """Parquet through the web filters and near-deduplication."""
+def web_text(folder: Path, size: int, curation: list[Any]) -> None:
+    """Parquet through some steps, and near-deduplication."""
     folder.mkdir()
     data = as_parquet(resized(TEXT, size, folder))
-    case = f"{size / MB:g} MB of text"
-    run_tasks(folder, case, curation=WEB_FILTERS, dedup="near", sources=[{"path": str(data)}])
+    case = f"{size / MB:g} MB of text, with {len(curation)} filters"
+    run_tasks(folder, case, curation=curation, dedup="near", sources=[{"path": str(data)}])
 
 
 def many_shards(folder: Path) -> None:
@@ -88,10 +88,11 @@ def main() -> None:
         scratch = Path(name)
         os.environ.update(STORE_DELAY="0", STORE_CALLS=str(scratch / "calls"))
         slow_down()
-        # The first pays for the imports, and the second is the start-up to take from the third.
-        web_text(scratch / "first", MB // 2)
-        web_text(scratch / "small", MB // 2)
-        web_text(scratch / "large", 100 * MB)
+        # The first pays for the imports, and the second is the start-up to take from the next two.
+        web_text(scratch / "first", MB // 2, WEB_FILTERS)
+        web_text(scratch / "small", MB // 2, [])
+        web_text(scratch / "plain", 100 * MB, [])
+        web_text(scratch / "filtered", 100 * MB, WEB_FILTERS)
         many_shards(scratch / "many")
 
 

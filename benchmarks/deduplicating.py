@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from benchmarks.simulated import as_a_task, simulate_facts, simulated_run, take_
 from cuvee.core.graph import stages_of
 from cuvee.core.shuffling import mixed
 from cuvee.runners.costs import load_attempts
+from cuvee.stages.dedup import lay_out
 from cuvee.stages.plan import plan
 from cuvee.store.runs import Run
 
@@ -28,11 +30,14 @@ class Case:
     sources: int
     budget_share: float | None = None
     """Of all the tokens. Without it, every source is read in full."""
+    is_one_job: bool = False
+    """Whether each kind of job has all the work, and spills as those of a very large blend do."""
 
 
 CASES = {
     "4M in 1": Case(4_000_000, 1),
     "4M in 100": Case(4_000_000, 100),
+    "4M in one job": Case(4_000_000, 100, is_one_job=True),
     "40M in 100": Case(40_000_000, 100),
     "40M in 100, capped": Case(40_000_000, 100, budget_share=0.5),
 }
@@ -63,6 +68,10 @@ def prepared(case: Case, scratch: Path) -> Run:
     simulate_facts(run, ROWS_PER_PART, sign)
     for source in range(case.sources):
         assert plan(run.task_ref_for(source)) == []
+    if case.is_one_job:
+        # The task finds this pass laid out already.
+        with patch("cuvee.selection.dedup.matching._MOST_JOBS", 1):
+            lay_out(run.task_ref)
     return run
 
 

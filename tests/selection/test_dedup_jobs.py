@@ -3,16 +3,20 @@
 import json
 import os
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from cuvee.core.errors import TransientError
+from cuvee.core.memory import stage_memory
+from cuvee.core.units import MIB
 from cuvee.runners import local
 from cuvee.selection import tallies
 from cuvee.selection.dedup import gather, match, matching, scatter, shuffle
 from cuvee.spec.requests import Request
+from cuvee.store import open_store
 from tests.released.dedup_blends import RECORDED, SEEDS, outcome, write_blend
 from tests.support.data import sentences
 
@@ -166,3 +170,26 @@ def test_buckets_keep_their_order_through_a_spill(monkeypatch):
         for number, blocks in enumerate(buckets.contents()):
             assert np.array_equal(shuffle.joined(blocks, 3), records[numbers == number])
     assert number == 300
+
+
+@pytest.mark.full
+def test_a_whole_partition_is_matched_in_the_least_memory(tmp_path):
+    """It has a job's four million keys, and a quarter of them are one boilerplate document's."""
+    count = 2**22
+    records = np.zeros((count, scatter.WIDTH), np.int64)
+    records[:, 0] = np.random.default_rng(0).integers(1, count, count)
+    records[::4, 0] = 0
+    records[:, 2] = records[:, 3] = np.arange(count)
+    run = SimpleNamespace(store=open_store(str(tmp_path)), id="r", blend=SimpleNamespace())
+    run.blend.dedup = SimpleNamespace(scope="blend")
+    layout = matching.Layout([matching.Origin("web", ["a"], 1)], 0, [0, 1], 0, 1, 0)
+    one_pass = matching.Matching(run, "pass", layout)
+    shuffle.write_pieces(run.store, one_pass.key("keys/0"), [[records]])
+
+    with stage_memory(256 * MIB):
+        match.match(one_pass, 0)
+    pairs = shuffle.joined(shuffle.read_piece(run.store, one_pass.key("pairs/0"), 0, 3), 3)
+    _, firsts, groups = np.unique(records[:, 0], return_index=True, return_inverse=True)
+    later = np.flatnonzero(firsts[groups] < np.arange(count))
+    matched = firsts[groups][later]
+    assert np.array_equal(pairs, np.column_stack([later, matched, matched]))
