@@ -39,7 +39,7 @@ CASES = {
     "4M in 100": Case(4_000_000, 100),
     "4M in one job": Case(4_000_000, 100, is_one_job=True),
     "40M in 100": Case(40_000_000, 100),
-    "40M in 100, capped": Case(40_000_000, 100, budget_share=0.5),
+    "8M in 10, capped": Case(8_000_000, 10, budget_share=0.5),
 }
 
 
