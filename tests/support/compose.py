@@ -94,6 +94,8 @@ class Stack:
             "AIRFLOW__API__PORT": str(api),
             "AIRFLOW__API__BASE_URL": f"http://127.0.0.1:{api}",
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "20",
+            # On two busy cores, the API server's first answer to a task can take most of a minute.
+            "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
             **settings,
         }
         environment = self.environment("api-server")
