@@ -69,12 +69,12 @@ def count_of(metadata: PartMetadata, holdout: Holdout) -> PartCount:
 
 def save_extent(run: Run, source: int, extent: Extent) -> None:
     """Leave an extent for later stages."""
-    cache_value(run.store, keys.run_state(run.id, f"extent-{source}"), extent)
+    cache_value(run.store, _key(run, source), extent)
 
 
 def load_extent(run: Run, source: int) -> Extent:
     """A source's extent. It is empty if it is damaged, or if an outdated DAG has not planned it."""
-    return cached_value(run.store, keys.run_state(run.id, f"extent-{source}"), Extent) or Extent()
+    return cached_value(run.store, _key(run, source), Extent) or Extent()
 
 
 def counted_extents(run: Run) -> list[Extent]:
@@ -113,3 +113,8 @@ def ready_extents(run: Run) -> list[Extent]:
                 extent.counts[index] = count_of(metadata, run.blend.holdout)
         save_extent(run, source, extent)
     return extents
+
+
+def _key(run: Run, source: int) -> str:
+    """Named for the stage that first writes it."""
+    return keys.run_state(run.id, f"plan-{source}")
