@@ -6,6 +6,7 @@ import shutil
 from dataclasses import replace
 from hashlib import sha256
 
+import pyarrow as pa
 import pytest
 from huggingface_hub import constants
 
@@ -18,13 +19,14 @@ from cuvee.sources.locations.disk import hashed
 from cuvee.sources.locations.hub.transfer import file_address
 from cuvee.sources.peeking import peek
 from cuvee.sources.raw import raw_folder
+from cuvee.sources.readers import parquet as parquet_reader
 from cuvee.sources.readers.options import ReadOptions
 from cuvee.sources.reading import read_part
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import ALGORITHM
 from cuvee.store import open_store
 from cuvee.store.chunked import ChunkedWriter
-from tests.support.data import jsonl, parquet, table, text_rows
+from tests.support.data import arrow, jsonl, parquet, table, text_rows
 
 OPTIONS = ReadOptions(("text",), ("text",), 2**20, "line")
 ROWS = [row | {"score": n % 10} for n, row in enumerate(text_rows(600, words=150))]
@@ -95,6 +97,55 @@ def test_short_lines_and_wide_text_take_no_more(project, store, hub, monkeypatch
     assert rows_of(store, file) == expected
     assert next(peek(store, file, OPTIONS)).column("text")[0] == expected[0][1]
     assert raw_size(store) < 1.5 * file.size
+
+
+COLUMNAR = {
+    "stream.arrow": arrow(ROWS, pa.ipc.new_stream),
+    "file.arrow": arrow(ROWS, pa.ipc.new_file),
+    "few-groups.parquet": parquet(ROWS, row_group_size=250, compression="none"),
+    "large-group.parquet": parquet(ROWS, compression="none"),
+    "many-groups.parquet": parquet(ROWS, row_group_size=50, compression="none"),
+}
+
+
+def blocks_of(store, file, options, **sampling):
+    """Each of seven parts' offsets and first column. Sorted, since a seed's order is per file."""
+    return sorted(
+        [
+            (batch.offsets[row], value)
+            for batch in read_part(store, Part(file, 7, block, 1, **sampling), options)
+            for row, value in enumerate(batch.column(options.columns[0]))
+        ]
+        for block in range(7)
+    )
+
+
+@pytest.mark.parametrize("name", COLUMNAR)
+def test_gzip_of_columns_is_kept_once_and_cut_as_the_plain_file(
+    project, store, hub, monkeypatch, name
+):
+    monkeypatch.setattr(parquet_reader, "_LARGEST_GROUP", len(COLUMNAR["large-group.parquet"]) // 2)
+    monkeypatch.setitem(FILES, f"{name}.gz", COLUMNAR[name])
+    file = on_hub(hub, f"{name}.gz")
+    plain = hashed(str(project.write(name, COLUMNAR[name])), name)
+    plain_store = open_store(str(project.folder / "plain"))
+    for options in (OPTIONS, replace(OPTIONS, columns=("score", "text"))):
+        for sampling in ({}, {"seed": 1}):
+            expected = blocks_of(plain_store, plain, options, **sampling)
+            assert sum(map(len, expected)) == len(ROWS)
+            assert blocks_of(store, file, options, **sampling) == expected
+    assert next(peek(store, file, OPTIONS)).column("text")[0] == ROWS[0]["text"]
+    assert hub.data_bytes() == file.size
+    assert raw_size(store) < 1.5 * file.size
+
+
+def test_a_column_that_parquet_cannot_hold_does_not_stop_the_others(store, hub, monkeypatch):
+    union = pa.UnionArray.from_sparse(pa.array([0, 0], pa.int8()), [pa.array([1, 2])])
+    rows, data = pa.table({"text": ["a", "b"], "other": union}), pa.BufferOutputStream()
+    with pa.ipc.new_stream(data, rows.schema) as writer:
+        writer.write_table(rows)
+    monkeypatch.setitem(FILES, "a.arrow.gz", data.getvalue().to_pybytes())
+    assert rows_of(store, on_hub(hub, "a.arrow.gz")) == [(0, "a"), (1, "b")]
 
 
 def test_a_guess_is_part_of_the_stored_form():

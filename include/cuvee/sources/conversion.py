@@ -147,7 +147,11 @@ class _Converter:
         blob = self._plain(content) if content.is_wrapped else self._original
         if content.format == "parquet":
             with parquet.translate_errors(self._file.uri):
-                if parquet.can_split_in_place(parquet.open_parquet(blob), self._needs_many_groups):
+                opened = parquet.open_parquet(blob)
+                if parquet.is_stand_in(opened):
+                    by_rows = self._needs_many_groups or parquet.original_groups(opened) is None
+                    return SplittableFile(blob, "parquet", is_regrouped=by_rows)
+                if parquet.can_split_in_place(opened, self._needs_many_groups):
                     return SplittableFile(blob, "parquet", is_remote=self._is_remote(blob))
         return SplittableFile(self._regrouped(blob, content), "parquet", is_regrouped=True)
 

@@ -3,7 +3,7 @@
 A download that is compressed cannot be read from the middle, and keeping it beside a copy that can
 would double its size. So it is *unpacked*: its content is kept in frames, and the download is
 removed. That loses nothing, because every reader decompresses a file before all else. For the same
-reason, text in UTF-16 or UTF-32 is kept in UTF-8.
+reason, text in UTF-16 or UTF-32 is kept in UTF-8, and Arrow or Parquet is kept regrouped.
 """
 
 import re
@@ -12,12 +12,13 @@ from itertools import chain, islice
 
 from cuvee.core.errors import CuveeError
 from cuvee.core.jobs import ProgressCallback, no_progress
+from cuvee.sources.columnar_copies import columnar_copy
 from cuvee.sources.locations import location_of
 from cuvee.sources.names import named_format, needs_conversion
 from cuvee.sources.raw import raw_folder
 from cuvee.sources.readers.compression import compression_of
 from cuvee.sources.readers.content import content_of, has_one_compression, unpacked
-from cuvee.sources.readers.sniffing import HEAD_SIZE, wide_encoding
+from cuvee.sources.readers.sniffing import HEAD_SIZE, columnar_format, wide_encoding
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import FACT_VERSIONS
 from cuvee.store import Store
@@ -99,8 +100,13 @@ def unpack_download(
 
 
 def _to_keep(whole: Blob, file: SourceFile) -> Iterator[bytes]:
-    """A download's content: in UTF-8 if it is wider text, and would be read the same that way."""
-    if named_format(file.name) != "tar" and wide_encoding(_head(unpacked(whole, file))):
+    """A download's content, in the form that parts read if it would be read the same that way."""
+    if named_format(file.name) == "tar":
+        return unpacked(whole, file)
+    head = _head(unpacked(whole, file))
+    if columnar_format(head):
+        return columnar_copy(content_of(whole, file))
+    if wide_encoding(head):
         in_utf8 = content_of(whole, file).stream
         head = _head(in_utf8())
         if not wide_encoding(head) and not compression_of(head):

@@ -37,6 +37,12 @@ def wanted_tables(
     return pa.schema([schema.field(name) for name in columns]), _slices(wanted, size)
 
 
+def all_tables(blob: Blob, size: int, origin: str) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """As `wanted_tables`, with every column."""
+    schema, batches = open_arrow(blob, origin)
+    return schema, _slices(batches, size)
+
+
 def _slices(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
     for batch in batches:
         batch.validate()

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,8 @@ _FEWEST_GROUPS_TO_SAMPLE = 8
 _LARGEST_GAP = MIB
 # Dictionary encoding hides how large rows are, so decode few at a time.
 _ROWS_AT_ONCE = 128
+# In the schema's metadata of a copy that has taken the place of its original.
+_ORIGINAL_GROUPS = b"cuvee:original_groups"
 
 
 @contextmanager
@@ -66,7 +68,35 @@ def wanted_tables(
     return pa.schema([schema.field(name) for name in columns]), tables
 
 
-def write_groups(target: io.RawIOBase, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+def all_tables(file: pq.ParquetFile, size: int) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """As `wanted_tables`, with every column."""
+    return file.schema_arrow, _tables(file, range(file.num_row_groups), None, size)
+
+
+def as_stand_in(schema: pa.Schema, original_groups: list[int] | None) -> pa.Schema:
+    """Mark a regrouped copy that replaces its original, so that it is cut into the same parts.
+
+    `original_groups` are the `group_starts` of an original that only a sample would regroup.
+    """
+    return schema.with_metadata({_ORIGINAL_GROUPS: json.dumps(original_groups)})
+
+
+def is_stand_in(file: pq.ParquetFile) -> bool:
+    """Whether this is a copy that `as_stand_in` has marked."""
+    return _ORIGINAL_GROUPS in (file.schema_arrow.metadata or {})
+
+
+def original_groups(file: pq.ParquetFile) -> list[int] | None:
+    """What `as_stand_in` recorded, if anything."""
+    if not is_stand_in(file):
+        return None
+    starts: list[int] | None = json.loads(file.schema_arrow.metadata[_ORIGINAL_GROUPS])
+    return starts
+
+
+def write_groups(
+    target: io.RawIOBase | IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]
+) -> None:
     """Write a Parquet file with a row group for each table, and each page compressed by itself."""
     with pq.ParquetWriter(target, schema, compression="zstd", write_statistics=False) as writer:
         for table in tables:
@@ -89,12 +119,13 @@ def read_blocks(
         source = Prefetched(blob)
         file = open_parquet(source)
         columns = present_columns(file.schema_arrow.names, options, origin)
-        starts = _group_starts(file)
+        starts = group_starts(file)
         if by_rows:
             row_spans = blocks.spans(starts[-1])
         else:
-            group_spans = blocks.spans(file.num_row_groups)
-            row_spans = [range(starts[span.start], starts[span.stop]) for span in group_spans]
+            cuts = original_groups(file) or starts
+            group_spans = blocks.spans(len(cuts) - 1)
+            row_spans = [range(cuts[span.start], cuts[span.stop]) for span in group_spans]
         for rows in filter(None, row_spans):
             groups = range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop))
             if prefetch:
@@ -118,7 +149,7 @@ def _byte_ranges(file: pq.ParquetFile, groups: range, columns: list[str]) -> lis
     return joined_ranges(ranges, _LARGEST_GAP)
 
 
-def _group_starts(file: pq.ParquetFile) -> list[int]:
+def group_starts(file: pq.ParquetFile) -> list[int]:
     """Each group's first row, then the number of rows."""
     counts = (file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))
     return list(accumulate(counts, initial=0))
@@ -144,7 +175,7 @@ def _read_rows(
 
 
 def _tables(
-    file: pq.ParquetFile, groups: Iterable[int], columns: list[str], size: int
+    file: pq.ParquetFile, groups: Iterable[int], columns: list[str] | None, size: int
 ) -> Iterator[pa.Table]:
     """The groups' rows, in tables of about `size` bytes."""
     for group in groups:

@@ -33,15 +33,22 @@ def wide_encoding(head: bytes) -> str | None:
     return encoding
 
 
+def columnar_format(head: bytes) -> Format | None:
+    """Whether these first bytes are those of Parquet or of Arrow."""
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        return "arrow"
+    return None
+
+
 def content_format(head: bytes, name: str, origin: str) -> Format:
     """The format of a file, from its first bytes after decompression.
 
     A file that is not data fails here, and not later as a heap of bad rows.
     """
-    if head.startswith(b"PAR1"):
-        return "parquet"
-    if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
-        return "arrow"
+    if columnar := columnar_format(head):
+        return columnar
     text = head.removeprefix(codecs.BOM_UTF8).lstrip(b" \t\r\n\0")
     named = named_format(name)
     if text.startswith(b"version https://git-lfs"):
