@@ -12,15 +12,15 @@ from cuvee.core.errors import CuveeError
 from cuvee.core.hashing import digest
 from cuvee.core.units import KIB
 from cuvee.sources.copies import open_copy, unpack_download, unpacked_download, write_copy
-from cuvee.sources.cuts import block_size
 from cuvee.sources.line_guesses import LineGuesser
 from cuvee.sources.locations import location_of
 from cuvee.sources.names import named_format, needs_conversion
 from cuvee.sources.raw import raw_folder
-from cuvee.sources.readers import arrow, parquet, tars
+from cuvee.sources.readers import parquet, tars
 from cuvee.sources.readers.content import Content, content_of, has_compression, unpacked
 from cuvee.sources.readers.jsonl import Positions
 from cuvee.sources.readers.options import ReadOptions
+from cuvee.sources.regrouping import row_groups
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import FACT_VERSIONS
 from cuvee.store import Store
@@ -148,8 +148,9 @@ class _Converter:
         if content.format == "parquet":
             with parquet.translate_errors(self._file.uri):
                 opened = parquet.open_parquet(blob)
-                if parquet.is_stand_in(opened):
-                    by_rows = self._needs_many_groups or parquet.original_groups(opened) is None
+                if parquet.is_replacement(opened):
+                    original_starts = parquet.original_group_starts(opened)
+                    by_rows = self._needs_many_groups or original_starts is None
                     return SplittableFile(blob, "parquet", is_regrouped=by_rows)
                 if parquet.can_split_in_place(opened, self._needs_many_groups):
                     return SplittableFile(blob, "parquet", is_remote=self._is_remote(blob))
@@ -165,13 +166,7 @@ class _Converter:
         whole = self._to_convert(blob)
         writer = ChunkedWriter(self._store, folder)
         with writer.discarding_if_full(), parquet.translate_errors(origin):
-            if content.format == "parquet":
-                opened = parquet.open_parquet(whole)
-                size = block_size(sum(parquet.group_sizes(opened)))
-                schema, tables = parquet.wanted_tables(opened, options, size, origin)
-            else:
-                size = block_size(whole.size)
-                schema, tables = arrow.wanted_tables(whole, options, size, origin)
+            schema, tables = row_groups(whole, content, options)
             parquet.write_groups(writer, schema, tables)
             return writer.commit()
 

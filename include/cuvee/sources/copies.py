@@ -12,13 +12,13 @@ from itertools import chain, islice
 
 from cuvee.core.errors import CuveeError
 from cuvee.core.jobs import ProgressCallback, no_progress
-from cuvee.sources.columnar_copies import columnar_copy
 from cuvee.sources.locations import location_of
 from cuvee.sources.names import named_format, needs_conversion
 from cuvee.sources.raw import raw_folder
 from cuvee.sources.readers.compression import compression_of
 from cuvee.sources.readers.content import content_of, has_one_compression, unpacked
 from cuvee.sources.readers.sniffing import HEAD_SIZE, columnar_format, wide_encoding
+from cuvee.sources.regrouping import download_replacement
 from cuvee.spec.listing import SourceFile
 from cuvee.spec.recipe import FACT_VERSIONS
 from cuvee.store import Store
@@ -105,7 +105,7 @@ def _to_keep(whole: Blob, file: SourceFile) -> Iterator[bytes]:
         return unpacked(whole, file)
     head = _head(unpacked(whole, file))
     if columnar_format(head):
-        return columnar_copy(content_of(whole, file))
+        return download_replacement(content_of(whole, file))
     if wide_encoding(head):
         in_utf8 = content_of(whole, file).stream
         head = _head(in_utf8())

@@ -28,19 +28,15 @@ def open_arrow(blob: Blob, origin: str) -> tuple[pa.Schema, Iterable[pa.RecordBa
 
 
 def wanted_tables(
-    blob: Blob, options: ReadOptions, size: int, origin: str
+    blob: Blob, options: ReadOptions | None, size: int, origin: str
 ) -> tuple[pa.Schema, Iterator[pa.Table]]:
-    """The schema of the wanted columns, and their rows in tables of about `size` bytes."""
+    """The schema of the wanted columns, or of all, and the rows in tables of about `size` bytes."""
     schema, batches = open_arrow(blob, origin)
+    if options is None:
+        return schema, _slices(batches, size)
     columns = present_columns(schema.names, options, origin)
     wanted = (batch.select(columns) for batch in batches)
     return pa.schema([schema.field(name) for name in columns]), _slices(wanted, size)
-
-
-def all_tables(blob: Blob, size: int, origin: str) -> tuple[pa.Schema, Iterator[pa.Table]]:
-    """As `wanted_tables`, with every column."""
-    schema, batches = open_arrow(blob, origin)
-    return schema, _slices(batches, size)
 
 
 def _slices(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:

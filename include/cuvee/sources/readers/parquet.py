@@ -59,36 +59,33 @@ def can_split_in_place(file: pq.ParquetFile, sampled: bool) -> bool:
 
 
 def wanted_tables(
-    file: pq.ParquetFile, options: ReadOptions, size: int, origin: str
+    file: pq.ParquetFile, options: ReadOptions | None, size: int, origin: str
 ) -> tuple[pa.Schema, Iterator[pa.Table]]:
-    """The schema of the wanted columns, and their rows in tables of about `size` bytes."""
-    schema = file.schema_arrow
+    """The schema of the wanted columns, or of all, and the rows in tables of about `size` bytes."""
+    schema, groups = file.schema_arrow, range(file.num_row_groups)
+    if options is None:
+        return schema, _tables(file, groups, None, size)
     columns = present_columns(schema.names, options, origin)
-    tables = _tables(file, range(file.num_row_groups), columns, size)
+    tables = _tables(file, groups, columns, size)
     return pa.schema([schema.field(name) for name in columns]), tables
 
 
-def all_tables(file: pq.ParquetFile, size: int) -> tuple[pa.Schema, Iterator[pa.Table]]:
-    """As `wanted_tables`, with every column."""
-    return file.schema_arrow, _tables(file, range(file.num_row_groups), None, size)
-
-
-def as_stand_in(schema: pa.Schema, original_groups: list[int] | None) -> pa.Schema:
+def mark_as_replacement(schema: pa.Schema, original_starts: list[int] | None) -> pa.Schema:
     """Mark a regrouped copy that replaces its original, so that it is cut into the same parts.
 
-    `original_groups` are the `group_starts` of an original that only a sample would regroup.
+    Give the original's `group_starts` if a source that is not sampled would have been cut by them.
     """
-    return schema.with_metadata({_ORIGINAL_GROUPS: json.dumps(original_groups)})
+    return schema.with_metadata({_ORIGINAL_GROUPS: json.dumps(original_starts)})
 
 
-def is_stand_in(file: pq.ParquetFile) -> bool:
-    """Whether this is a copy that `as_stand_in` has marked."""
+def is_replacement(file: pq.ParquetFile) -> bool:
+    """Whether this is a regrouped copy that has replaced its original."""
     return _ORIGINAL_GROUPS in (file.schema_arrow.metadata or {})
 
 
-def original_groups(file: pq.ParquetFile) -> list[int] | None:
-    """What `as_stand_in` recorded, if anything."""
-    if not is_stand_in(file):
+def original_group_starts(file: pq.ParquetFile) -> list[int] | None:
+    """The `group_starts` of the file that this one replaced, if parts are to be cut by them."""
+    if not is_replacement(file):
         return None
     starts: list[int] | None = json.loads(file.schema_arrow.metadata[_ORIGINAL_GROUPS])
     return starts
@@ -123,7 +120,7 @@ def read_blocks(
         if by_rows:
             row_spans = blocks.spans(starts[-1])
         else:
-            cuts = original_groups(file) or starts
+            cuts = original_group_starts(file) or starts
             group_spans = blocks.spans(len(cuts) - 1)
             row_spans = [range(cuts[span.start], cuts[span.stop]) for span in group_spans]
         for rows in filter(None, row_spans):

@@ -34,7 +34,7 @@ def wide_encoding(head: bytes) -> str | None:
 
 
 def columnar_format(head: bytes) -> Format | None:
-    """Whether these first bytes are those of Parquet or of Arrow."""
+    """Parquet or Arrow, if these first bytes are those of either."""
     if head.startswith(b"PAR1"):
         return "parquet"
     if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):

@@ -1,8 +1,8 @@
-"""What the store keeps in place of a compressed download of Arrow or Parquet.
+"""Rewrites Arrow or Parquet as Parquet with small row groups, which parts can read one by one.
 
-Arrow, and Parquet whose row groups are too large or too few, have to be regrouped before parts can
-read them. Keeping the content beside its regrouped copy would take twice the room. So the copy is
-made with every column, and is all that is kept.
+Arrow needs that, and so does Parquet whose row groups are too large or too few. A source's copy has
+only its wanted columns. The copy of a compressed download has every column and replaces the
+download, because keeping both would take twice the room.
 """
 
 import tempfile
@@ -11,16 +11,31 @@ from contextlib import suppress
 from functools import partial
 from typing import IO
 
+import pyarrow as pa
+
 from cuvee.core.errors import SourceError
 from cuvee.core.units import MIB
 from cuvee.sources.cuts import block_size
 from cuvee.sources.readers import arrow, parquet
 from cuvee.sources.readers.content import Content
+from cuvee.sources.readers.options import ReadOptions
+from cuvee.store.blobs import Blob
 
 _READ_SIZE = 4 * MIB
 
 
-def columnar_copy(content: Content) -> Iterator[bytes]:
+def row_groups(
+    blob: Blob, content: Content, options: ReadOptions | None
+) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """A copy's schema, and a table for each row group. Without `options`, it has every column."""
+    if content.format == "arrow":
+        return arrow.wanted_tables(blob, options, block_size(blob.size), content.origin)
+    opened = parquet.open_parquet(blob)
+    size = block_size(sum(parquet.group_sizes(opened)))
+    return parquet.wanted_tables(opened, options, size, content.origin)
+
+
+def download_replacement(content: Content) -> Iterator[bytes]:
     """The content, regrouped if any source would need that and if all its columns allow it."""
     with tempfile.TemporaryFile() as original, tempfile.TemporaryFile() as regrouped:
         original.writelines(content.stream())
@@ -28,25 +43,23 @@ def columnar_copy(content: Content) -> Iterator[bytes]:
         kept = original
         # A column that is damaged, or that Parquet cannot hold, matters only to those who read it.
         with suppress(SourceError), parquet.translate_errors(content.origin):
-            if _regroup(_ScratchFile(original), regrouped, content):
+            if _write_replacement(_ScratchFile(original), regrouped, content):
                 kept = regrouped
         kept.seek(0)
         yield from iter(partial(kept.read, _READ_SIZE), b"")
 
 
-def _regroup(original: "_ScratchFile", target: IO[bytes], content: Content) -> bool:
+def _write_replacement(original: Blob, target: IO[bytes], content: Content) -> bool:
     """Write the copy and return True, unless the original will do for every source."""
-    groups = None
-    if content.format == "arrow":
-        schema, tables = arrow.all_tables(original, block_size(original.size), content.origin)
-    else:
+    original_starts = None
+    if content.format == "parquet":
         opened = parquet.open_parquet(original)
         if parquet.can_split_in_place(opened, sampled=True):
             return False
         if parquet.can_split_in_place(opened, sampled=False):
-            groups = parquet.group_starts(opened)
-        schema, tables = parquet.all_tables(opened, block_size(sum(parquet.group_sizes(opened))))
-    parquet.write_groups(target, parquet.as_stand_in(schema, groups), tables)
+            original_starts = parquet.group_starts(opened)
+    schema, tables = row_groups(original, content, options=None)
+    parquet.write_groups(target, parquet.mark_as_replacement(schema, original_starts), tables)
     return True
 
 
