@@ -10,9 +10,10 @@ from blake3 import blake3
 
 from cuvee.core import trailing
 from cuvee.core.jobs import Job, cores_for_each_job, offering_spare_thread, spare_thread
-from cuvee.outputs.megatron import scan, writer
+from cuvee.outputs.megatron import writer
 from cuvee.runners.pool import run_jobs
 from cuvee.sources.locations import disk
+from cuvee.store import base
 from cuvee.tokens import engine
 from tests.support.data import text_rows
 
@@ -63,7 +64,7 @@ def test_a_large_file_has_one_identity_on_any_number_of_cores(tmp_path, monkeypa
 
 def test_one_shard_is_written_and_checked_alike_on_two_cores(project, monkeypatch):
     monkeypatch.setattr(trailing, "_LEAST_PIECE", 300)
-    monkeypatch.setattr(scan, "_READ_SIZE", 512)
+    monkeypatch.setattr(base, "_PIECE_SIZE", 512)
     alone = project.build_file(text_rows(100), blend={"holdout": {"valid": 0.2}})
     built = project.build("other", workers=2)
     assert built.result.release == alone.result.release

@@ -18,7 +18,7 @@ from cuvee.spec.requests import Request
 from cuvee.stages import assemble, publish
 from cuvee.stages.plan import plan
 from cuvee.stages.resolve import resolve
-from cuvee.store import s3
+from cuvee.store import base, s3
 from tests.support.data import text_rows
 
 
@@ -61,7 +61,7 @@ def test_a_build_gives_each_stage_its_own_and_spilling_changes_nothing(project, 
     spy_on(publish, "_move_pointer")
     monkeypatch.setattr(ledger_documents, "_SHARES_OF_MEMORY", 16 * MIB)
     monkeypatch.setattr(scan, "_ENTRIES_AT_ONCE", 7)
-    monkeypatch.setattr(scan, "_READ_SIZE", 100)
+    monkeypatch.setattr(base, "_PIECE_SIZE", 100)
     resources = {"assemble": {"memory": "1GiB"}, "publish": {"memory": "2GiB"}}
     built = project.build_file(text_rows(20), blend={"resources": resources})
     assert seen == {"write_shards": 384 * MIB, "_move_pointer": 1408 * MIB}

@@ -10,13 +10,15 @@ from typing import TypeVar
 import msgspec
 
 from cuvee.core.errors import FullDiskError, StoreError
-from cuvee.core.threads import call_for_each
+from cuvee.core.threads import call_for_each, map_on_spare_cores
 from cuvee.core.units import MIB
 from cuvee.store import keys
 
 T = TypeVar("T")
 Bytes = bytes | bytearray | memoryview
 Write = Callable[[Bytes], object]
+
+_PIECE_SIZE = 8 * MIB
 
 
 class MissingKeyError(StoreError):
@@ -138,7 +140,7 @@ class Store(ABC):
         """
         return self.walk(folder)
 
-    def stream(self, key: str, size: int = 8 * MIB) -> Iterator[bytes]:
+    def stream(self, key: str, size: int = _PIECE_SIZE) -> Iterator[bytes]:
         """Read an object in pieces of `size` bytes."""
         position = 0
         while piece := self.read(key, position, position + size):
@@ -146,6 +148,14 @@ class Store(ABC):
             if len(piece) < size:
                 return
             position += size
+
+    def read_back(self, key: str, start: int, end: int) -> Iterator[Bytes]:
+        """Read `[start, end)` once, in order to check it. A piece lasts only until the next."""
+
+        def read_piece(position: int) -> bytes:
+            return self.read(key, position, min(position + _PIECE_SIZE, end))
+
+        return map_on_spare_cores(read_piece, range(start, end, _PIECE_SIZE))
 
     def save(self, key: str, value: object) -> None:
         """Write a value as JSON."""

@@ -8,12 +8,13 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
 from cuvee.core.errors import StoreError
 from cuvee.core.units import KIB, MIB
-from cuvee.store import keys
+from cuvee.store import direct, keys
 from cuvee.store.base import Bytes, MissingKeyError, Stat, Store, Write, full_store
 
 _SWAP_LOCK = ".swap-lock"
@@ -32,13 +33,16 @@ class LocalStore(Store):
     """Keeps each object as a file, which is written under another name and then renamed."""
 
     def read(self, key: str, start: int = 0, end: int | None = None) -> bytes:
-        with self.translate_errors(key):
-            try:
-                with open(self.uri(key), "rb") as file:
-                    file.seek(start)
-                    return file.read(-1 if end is None else end - start)
-            except FileNotFoundError:
-                raise self._missing(key) from None
+        with self._opened(key) as file:
+            file.seek(start)
+            return file.read(-1 if end is None else end - start)
+
+    def read_back(self, key: str, start: int, end: int) -> Iterator[Bytes]:
+        if end - start < direct.BLOCK_SIZE:
+            yield from super().read_back(key, start, end)
+            return
+        with self._opened(key) as file:
+            yield from direct.read_direct(file, start, end)
 
     @contextmanager
     def writer(self, key: str, expected_size: int = 0) -> Iterator[Write]:
@@ -49,7 +53,11 @@ class LocalStore(Store):
             with ExitStack() as opened:
                 with self.translate_errors(key):
                     file = opened.enter_context(_closed_quietly(_create(temporary)))
-                draft = opened.enter_context(_SyncedFile(file)) if is_durable else file
+                draft: BinaryIO | _SyncedFile | direct.DirectWriter = file
+                if key.startswith(f"{keys.SHARDS}/") and expected_size >= direct.BLOCK_SIZE:
+                    draft = opened.enter_context(direct.DirectWriter(file))
+                elif is_durable:
+                    draft = opened.enter_context(_SyncedFile(file))
 
                 def write(data: Bytes) -> None:
                     view = memoryview(data)
@@ -122,6 +130,15 @@ class LocalStore(Store):
             yield
         except OSError as error:
             raise self._error(key, error) from None
+
+    @contextmanager
+    def _opened(self, key: str) -> Iterator[BufferedReader]:
+        with self.translate_errors(key):
+            try:
+                with open(self.uri(key), "rb") as file:
+                    yield file
+            except FileNotFoundError:
+                raise self._missing(key) from None
 
     def _error(self, key: str, error: OSError) -> StoreError:
         message = f"cannot use {self.uri(key)}: {error.strerror or error}"

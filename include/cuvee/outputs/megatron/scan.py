@@ -3,22 +3,18 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cuvee.core.jobs import ProgressCallback, no_progress
-from cuvee.core.threads import map_on_spare_cores
-from cuvee.core.units import MIB
 from cuvee.outputs.megatron.index import HEADER, BadIndexError, Header, parse_header
 from cuvee.parts import ledger as ledgers
 from cuvee.store import Store
 from cuvee.store.blobs import StoredBlob
 
 _ENTRIES_AT_ONCE = 2**19
-_READ_SIZE = 8 * MIB
 
 
 @dataclass(frozen=True)
@@ -58,25 +54,21 @@ def scan_pair(
     `inspect` is shown all the documents in order, some at a time. Only their lengths are kept.
     """
     header, lengths, idx_sha256 = _read_index(store, f"{prefix}.idx")
-    blob = StoredBlob(store, f"{prefix}.bin")
+    key = f"{prefix}.bin"
+    size = store.size(key)
     listed = int(lengths.sum(dtype=np.int64)) * header.dtype.itemsize
-    if blob.size != listed:
-        raise BadIndexError(
-            f"the .bin file has {blob.size:,} bytes, but the index lists {listed:,}"
-        )
-    if not blob.size:
+    if size != listed:
+        raise BadIndexError(f"the .bin file has {size:,} bytes, but the index lists {listed:,}")
+    if not size:
         raise BadIndexError("the .bin file is empty, and Megatron cannot map it")
     hasher, lows, highs = new_hasher(), [], []
 
-    def read_chunk(end: int, position: int) -> NDArray[Any]:
-        ids = np.frombuffer(blob.read(position, min(position + _READ_SIZE, end)), header.dtype)
-        lows.append(int(ids.min()))
-        highs.append(int(ids.max()))
-        return ids
-
     def read_ids(start: int, end: int) -> Iterator[NDArray[Any]]:
-        for ids in map_on_spare_cores(partial(read_chunk, end), range(start, end, _READ_SIZE)):
-            hasher.update(ids.view(np.uint8).data)
+        for data in store.read_back(key, start, end):
+            ids = np.frombuffer(data, header.dtype)
+            lows.append(int(ids.min()))
+            highs.append(int(ids.max()))
+            hasher.update(data)
             yield ids
             advance(ids.nbytes)
 
