@@ -8,3 +8,9 @@ def utf8(text: str) -> bytes:
     if str.isascii(text):
         return text.encode()
     return readbuffer_encode(text)[0]
+
+
+def require_unicode(text: str) -> None:
+    """Raise `UnicodeEncodeError` for a lone surrogate. The text keeps its bytes here too."""
+    if not text.isascii():
+        readbuffer_encode(text)

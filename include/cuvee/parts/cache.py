@@ -86,7 +86,7 @@ class FactCache:
         if measured.columns["read_template"].any():
             info = replace(info, template=digests.template)
         if encoder and (info.template or "rendered" in measured.columns):
-            minijinja = trust.minijinja_version() if encoder.has_used_minijinja else ""
+            minijinja = trust.minijinja_version() if encoder.has_rendered_quickly else ""
             info = replace(info, minijinja=minijinja, is_rendered_slowly=encoder.renders_slowly)
         if encoder and measured.columns["read_tokens"].any():
             why_slow, refused = (

@@ -5,10 +5,14 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TypeVar
 
+from msgspec import Struct
+
 from cuvee.core.hashing import digest
 from cuvee.parts import trust
 from cuvee.spec.recipe import FACT_VERSIONS
+from cuvee.store import Store, keys
 from cuvee.store.runs import Run, TokenizerDigests
+from cuvee.store.sealed import cache_value, cached_value
 from cuvee.tokens.engine import Encoded, GuardedEncoder, MismatchError
 from cuvee.tokens.fast_rendering import RenderMismatchError
 from cuvee.tokens.snapshot import Snapshot, load_snapshot
@@ -47,6 +51,25 @@ def digests_of(snapshot: Snapshot) -> TokenizerDigests:
     return TokenizerDigests(engine, encoding, template)
 
 
+class TokenizerSummary(Struct, frozen=True):
+    """All that a run needs to know of a tokenizer until it has something to encode."""
+
+    vocab_size: int
+    eod_id: int | None
+    digests: TokenizerDigests
+
+
+def summary_of(store: Store, sha256: str) -> TokenizerSummary:
+    """Sum up a stored snapshot. The store remembers that, since a snapshot has many megabytes."""
+    key = keys.lookup(digest("tokenizer summary", sha256, FACT_VERSIONS["tokens"]))
+    summary = cached_value(store, key, TokenizerSummary)
+    if summary is None:
+        snapshot = load_snapshot(store, sha256)
+        summary = TokenizerSummary(snapshot.vocab_size, snapshot.eod_id, digests_of(snapshot))
+        cache_value(store, key, summary)
+    return summary
+
+
 def tokenizer_of(run: Run) -> Tokenizer | None:
     """The run's tokenizer, or None if its blend has none."""
     if run.resolved.tokenizer is None:
@@ -74,17 +97,17 @@ class PartEncoder:
         self._chat: ChatTemplates | None = None
 
     def chat(self) -> ChatTemplates:
-        """The templates with minijinja under audit, or without if an audit has caught that."""
+        """The templates with replays and minijinja under audit, or without if one was caught."""
         if self._chat is None:
             chat = self.tokenizer.chat
             self.renders_slowly = trust.minijinja_version() in trust.distrusted_versions(self._run)
-            self._chat = chat if self.renders_slowly else chat.with_minijinja()
+            self._chat = chat if self.renders_slowly else chat.with_quick_renderers()
         return self._chat
 
     @property
-    def has_used_minijinja(self) -> bool:
-        """Whether that has rendered any of the part's rows so far."""
-        return self._chat is not None and self._chat.has_used_minijinja
+    def has_rendered_quickly(self) -> bool:
+        """Whether a replay or minijinja has rendered any of the part's rows so far."""
+        return self._chat is not None and self._chat.has_rendered_quickly
 
     @cached_property
     def guarded(self) -> GuardedEncoder:

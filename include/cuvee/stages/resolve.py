@@ -9,7 +9,7 @@ from cuvee.config.lock_file import lock_path
 from cuvee.core.errors import BlendError, StoreError, abbreviate, require_utf8
 from cuvee.core.threads import call_for_each
 from cuvee.outputs.megatron.data_args import require_nameable
-from cuvee.parts.encoding import digests_of
+from cuvee.parts.encoding import summary_of
 from cuvee.parts.folders import cache_folders
 from cuvee.quality.judge import expect_new_release
 from cuvee.releases.output_dir import require_replaceable
@@ -25,7 +25,6 @@ from cuvee.stages.moved_sources import read_lock_here
 from cuvee.stages.pins import not_covered, pin_blend, required_lock
 from cuvee.store import Store, keys, leases, open_store
 from cuvee.store.runs import Resolved, Run, TokenizerDigests, open_run
-from cuvee.tokens.snapshot import load_snapshot
 
 
 def resolve(request: Request, written: BlendFile | None = None) -> TaskRef:
@@ -99,11 +98,11 @@ def _resolve(
     leases.lease(store, run, needed + listings)
     tokenizer, digests = None, TokenizerDigests()
     if pin and blend.tokenizer:
-        snapshot = load_snapshot(store, pin.sha256)
+        summary = summary_of(store, pin.sha256)
         tokenizer = TokenizerEntry(
-            blend.tokenizer, pin.commit, pin.sha256, snapshot.vocab_size, snapshot.eod_id
+            blend.tokenizer, pin.commit, pin.sha256, summary.vocab_size, summary.eod_id
         )
-        digests = digests_of(snapshot)
+        digests = summary.digests
     return Resolved(
         blend=blend.model_dump(mode="json", exclude_defaults=True),
         config_text=file.text,

@@ -36,7 +36,7 @@ class GuardedRenderer:
         """See `ChatRenderer.render`. Raises `RenderMismatchError` if the audit fails."""
         text: str | None
         if replayed := self._replayer.replay(messages, tools, prompt, variables, with_turns=False):
-            text, _, is_new = replayed
+            text, is_new = replayed.text, replayed.is_first_use
         else:
             text, is_new = self._fast.render(messages, tools, prompt, variables), False
         if text is not None and (self._is_due(tools) or is_new):
@@ -49,8 +49,7 @@ class GuardedRenderer:
         """See `ChatRenderer.render_turns`. Raises `RenderMismatchError` if the audit fails."""
         rendered: tuple[str, list[Turn]] | None
         if replayed := self._replayer.replay(messages, tools, False, variables, with_turns=True):
-            text, turns, is_new = replayed
-            rendered = (text, turns)
+            rendered, is_new = (replayed.text, replayed.turns), replayed.is_first_use
         else:
             rendered, is_new = self._fast.render_turns(messages, tools, variables), False
         if rendered is not None and (self._is_due(tools) or is_new):

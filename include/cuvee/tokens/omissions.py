@@ -9,6 +9,8 @@ from cuvee.tokens.chat import Messages
 from cuvee.tokens.habits import TemplateHabits
 from cuvee.tokens.losses import NEEDLE_LENGTH, call_fault
 
+# How much sooner than its length says a piece may end, and still be found at the first look.
+_TRIMMED_AWAY = 2 * NEEDLE_LENGTH
 _OTHER_TEMPLATE = "set `chat_template` to one that prints"
 _EARLIER_REASONING = note(
     "the chat template leaves out the reasoning of earlier turns; `split_turns: true` makes a "
@@ -121,11 +123,12 @@ class _Search:
         text = self._text
         # The end, because traces often open with the same words.
         needle = piece[-NEEDLE_LENGTH:].strip() or piece.strip()[-NEEDLE_LENGTH:]
-        position = text.find(needle, self.last_found)
+        likely_start = self.last_found + max(len(piece) - _TRIMMED_AWAY, 0)
+        position = text.find(needle, likely_start)
         if position >= 0:
             self.last_found = position
             return True
-        if text.find(needle, 0, self.last_found + len(needle)) >= 0:
+        if text.find(needle, 0, likely_start + len(needle)) >= 0:
             return True
         if "\\" not in text:
             return False

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from cuvee.core.errors import TokenizerError
+from cuvee.core.utf8 import require_unicode
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.tokens.answer_form import AnswerForm, answer_form
 from cuvee.tokens.chat import ChatRenderer, Messages, Variables
@@ -93,7 +94,7 @@ class ChatTemplate:
         if self.fast and (text := self.fast.render(messages, tools, prompt, self.variables)):
             return text
         text = _as_row_error(self.renderer.render, messages, tools, prompt, self.variables)
-        _require_unicode(text)
+        require_unicode(text)
         return text
 
     def render_turns(self, messages: Messages, tools: Messages | None) -> tuple[str, list[Turn]]:
@@ -101,7 +102,7 @@ class ChatTemplate:
         if self.fast and (rendered := self.fast.render_turns(messages, tools, self.variables)):
             return rendered
         text, turns = _as_row_error(self.renderer.render_turns, messages, tools, self.variables)
-        _require_unicode(text)
+        require_unicode(text)
         return text, turns
 
 
@@ -116,7 +117,7 @@ class ChatTemplates:
         self._replayer, self._fast = Replayer(renderer), FastRenderer(renderer)
         self._guarded: GuardedRenderer | None = None
 
-    def with_minijinja(self) -> "ChatTemplates":
+    def with_quick_renderers(self) -> "ChatTemplates":
         """The same templates, faster, for a caller that answers a `RenderMismatchError`.
 
         They have an audit of their own, and share what has been probed and compiled.
@@ -127,8 +128,8 @@ class ChatTemplates:
         return other
 
     @property
-    def has_used_minijinja(self) -> bool:
-        """Whether that has rendered any row."""
+    def has_rendered_quickly(self) -> bool:
+        """Whether a replay or minijinja has rendered any row."""
         return self._guarded is not None and self._guarded.fast_rows > 0
 
     def under(self, variables: Variables, verbatim: bool = False) -> ChatTemplate:
@@ -173,12 +174,6 @@ class ChatTemplates:
 
 def _as_key(variables: dict[str, Any]) -> str:
     return json.dumps(variables, sort_keys=True, default=str)
-
-
-def _require_unicode(text: str) -> None:
-    """Raise for a lone surrogate anywhere in a conversation's text."""
-    if not text.isascii():
-        text.encode()
 
 
 def _as_row_error(render: Callable[..., T], *arguments: object) -> T:

@@ -6,10 +6,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import nodes
 
+from cuvee.core.utf8 import require_unicode
 from cuvee.tokens.chat import ChatRenderer, Messages, Variables
 from cuvee.tokens.fast_templates.values import GiveUpError
 from cuvee.tokens.replay.operations import RecordingSandbox, require_constant
@@ -37,6 +38,16 @@ _MOST_MISSES_KEPT = 50_000
 _LONGEST_CONSTANT = 256
 # Ends the steps of a recording that was given up.
 _UNRECORDABLE = object()
+
+
+class Replayed(NamedTuple):
+    """What a recording gave for one row."""
+
+    text: str
+    turns: list[Turn]
+    """Empty unless they were asked for."""
+    is_first_use: bool
+    """No row has been through this recording before, so it is yet to be audited."""
 
 
 @dataclass(slots=True)
@@ -84,10 +95,8 @@ class Replayer:
         prompt: bool,
         variables: Variables,
         with_turns: bool,
-    ) -> tuple[str, list[Turn], bool] | None:
-        """A row's text, its turns if they are asked for, and whether the recording is on its first
-        use. None for a row that is left to another renderer, as is any that has an error.
-        """
+    ) -> Replayed | None:
+        """Render a row. None if it is left to another renderer, as is any that has an error."""
         self._rows += 1
         row = [messages, tools, variables]
         shape: list[object] = [prompt, with_turns]
@@ -103,11 +112,9 @@ class Replayer:
                     outcome = outcome_of(outcome, values)
             if type(found) is Ending:
                 text, turns = found.filled(values)
-                if not text.isascii():
-                    # Raises for a lone surrogate.
-                    text.encode()
+                require_unicode(text)
                 found.uses += 1
-                return text, turns, found.uses == 1
+                return Replayed(text, turns, found.uses == 1)
         except MemoryError:
             raise
         except Exception:
