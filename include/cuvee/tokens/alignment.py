@@ -1,7 +1,7 @@
 """Finds the tokens that cover spans of a text. fastokens reports no offsets."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -31,7 +31,7 @@ class Aligner:
         ids: NDArray[np.uint32],
         lengths: NDArray[np.int64],
         texts: list[str],
-        spans: dict[int, list[Span]],
+        spans: Mapping[int, Sequence[Span]],
     ) -> Iterator[tuple[int, list[Span] | RowError]]:
         """For each row in `spans`, find the tokens that overlap each of its spans of text.
 

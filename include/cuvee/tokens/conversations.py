@@ -1,5 +1,6 @@
 """Turns conversations into documents: render them, encode them, and find what is trained."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -44,12 +45,12 @@ class _Rendering:
     text: str = ""
     own_text: str = ""
     """What came from the conversation, and not from the template."""
-    trained: list[Span] = field(default_factory=list)
+    trained: Sequence[Span] = ()
     """In characters."""
     findings: set[str] = field(default_factory=set)
     """Changes and notes."""
     error: RowError | None = None
-    formerly_trained: list[Span] = field(default_factory=list)
+    formerly_trained: Sequence[Span] = ()
 
 
 def encode_conversations(

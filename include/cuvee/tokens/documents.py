@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
+from os.path import commonprefix
 
 import numpy as np
 from numpy.typing import NDArray
@@ -142,11 +143,22 @@ def mark_special_tokens(
     owners = np.searchsorted(np.cumsum(documents.lengths), positions, "right")
     counts = np.bincount(owners, minlength=len(texts))
     bounds, special_ids = [0, *np.cumsum(counts).tolist()], documents.ids[positions].tolist()
-    for index in np.flatnonzero(counts > frame_length).tolist():
+    suspects = np.flatnonzero(counts > frame_length).tolist()
+    distinct = set(special_ids)
+    if snapshot.unknown_id not in distinct:
+        # A template's tokens tend to begin alike, so one search clears most conversations.
+        spellings = [snapshot.special_ids[token_id] for token_id in distinct]
+        beginning = commonprefix(spellings)  # noqa: RUF071
+        suspects = [index for index in suspects if _has_spelling(own_texts[index], beginning)]
+    for index in suspects:
         for token_id in set(special_ids[bounds[index] : bounds[index + 1]]):
             spelling = snapshot.special_ids[token_id]
-            # One character is far quicker to look for, and few texts have the `|` of `<|...|>`.
-            if spelling[1:2] in own_texts[index] and spelling in own_texts[index]:
+            if _has_spelling(own_texts[index], spelling):
                 documents.changed[index].add(Changed.SPECIAL_TOKEN)
             elif token_id == snapshot.unknown_id and spelling not in texts[index]:
                 documents.changed[index].add(Changed.UNKNOWN_TOKEN)
+
+
+def _has_spelling(text: str, spelling: str) -> bool:
+    # One character is far quicker to look for, and few texts have the `|` of `<|...|>`.
+    return spelling[1:2] in text and spelling in text

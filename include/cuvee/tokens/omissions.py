@@ -114,6 +114,8 @@ def _call_findings(message: Message, text: str, habits: TemplateHabits, near: in
 class _Search:
     """Looks for a conversation's pieces in its text. Most lie just after the one before."""
 
+    __slots__ = ("_text", "last_found")
+
     def __init__(self, text: str) -> None:
         self._text = text
         self.last_found = 0
@@ -123,7 +125,9 @@ class _Search:
         text = self._text
         # The end, because traces often open with the same words.
         needle = piece[-NEEDLE_LENGTH:].strip() or piece.strip()[-NEEDLE_LENGTH:]
-        likely_start = self.last_found + max(len(piece) - _TRIMMED_AWAY, 0)
+        likely_start = self.last_found
+        if len(piece) > _TRIMMED_AWAY:
+            likely_start += len(piece) - _TRIMMED_AWAY
         position = text.find(needle, likely_start)
         if position >= 0:
             self.last_found = position

@@ -20,6 +20,7 @@ def _plain_keys() -> frozenset[tuple[str, ...]]:
 
 
 _PLAIN_KEYS = _plain_keys()
+_NO_CALLS: Any = object()
 
 
 def plain_messages(turns: list[Any], roles: Collection[str]) -> list[Message] | None:
@@ -29,16 +30,18 @@ def plain_messages(turns: list[Any], roles: Collection[str]) -> list[Message] | 
         if type(turn) is not dict or tuple(turn) not in _PLAIN_KEYS:
             return None
         message = turn.copy()
-        for key, value in turn.items():
-            if type(value) is str and key != "tool_calls":
-                continue
+        calls = message.pop("tool_calls", _NO_CALLS)
+        for value in message.values():
+            if type(value) is not str:
+                return None
+        if message["role"] not in roles:
+            return None
+        if calls is not _NO_CALLS:
             # Calls that follow the assistant's own turn may have to join it.
             may_join = messages and messages[-1]["role"] == "assistant"
-            if key != "tool_calls" or may_join or not _are_plain_calls(value):
+            if may_join or not _are_plain_calls(calls):
                 return None
-            message[key] = [call.copy() for call in value]
-        if turn["role"] not in roles:
-            return None
+            message["tool_calls"] = [call.copy() for call in calls]
         messages.append(message)
     return messages
 
