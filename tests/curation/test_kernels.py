@@ -69,6 +69,11 @@ STEPS = [
         {"max_top_ngram": {1: 1, 7: 1, 100: 1}, "max_repeated_ngrams": {1: 1, 2: 1, 3: 1}},
     ),
     (GopherRepetitionStep, "gopher_repetition", {"max_top_ngram": {}, "max_repeated_ngrams": {}}),
+    (
+        GopherRepetitionStep,
+        "gopher_repetition",
+        {"max_top_ngram": {2: 0.9, 6: 0.3}, "max_repeated_ngrams": {1: 0.4, 3: 0, 8: 0.1}},
+    ),
     (GopherQualityStep, "gopher_quality", {}),
     (GopherQualityStep, "gopher_quality", {"stop_words": ["a", "é", "a", ".", "n't", "a b"]}),
     (C4Step, "c4", {}),
@@ -126,8 +131,23 @@ def check_words(texts):
 def check_step(texts, step):
     """On every other text of a batch, as when an earlier step has dropped some."""
     batch = TextBatch(Packed(texts), np.arange(1, len(texts), 2))
-    found = map(list, step.measure_batch(batch))
-    assert_same(batch.texts, found, lambda text: list(step.measure(sample_of(text), text)))
+    found = list(step.measure_batch(batch))
+    if isinstance(step, GopherRepetitionStep):
+        # It stops measuring a text that has failed, so its shares are compared without limits.
+        verdicts = [step.judge(None, "", shares) for shares in found]
+        assert_same(batch.texts, verdicts, lambda text: step.check(sample_of(text)))
+        found = step.shares(batch, [1e6] * len(found[0]))
+    assert_same(
+        batch.texts, map(list, found), lambda text: list(step.measure(sample_of(text), text))
+    )
+
+
+def test_a_text_that_one_step_passed_over_is_split_for_the_next():
+    batch = packed_batch(["a b", "c, d", "e"])
+    first, _ = batch.only(np.array([2, 0])).words
+    assert batch.only(np.array([0])).words[0] is first
+    _, documents = batch.words
+    assert (documents.ends - documents.starts).tolist() == [2, 3, 1]
 
 
 def check_signatures(texts, shape):

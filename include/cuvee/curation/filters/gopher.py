@@ -126,14 +126,27 @@ class GopherRepetitionStep(CompiledStep[GopherRepetition, Iterable[float]]):
             yield _repeated_characters(_ngrams(words, size)) / len(text)
 
     def measure_batch(self, batch: TextBatch) -> list[list[float]]:
+        return self.shares(batch, [most for _, most in self._limits])
+
+    def shares(self, batch: TextBatch, limits: list[float]) -> list[list[float]]:
+        """What `measure` gives for each text. After a share past its limit, the rest may be 0."""
         lengths = np.array(list(map(len, batch.texts)))
-        shares = []
+        columns = []
         for newlines in (2, 1):
             pieces, count, characters = repeated_pieces(batch, newlines).T
-            shares += [count / pieces, characters / lengths]
-        top, repeated = self.settings.max_top_ngram, self.settings.max_repeated_ngrams
-        shares += list(ngram_characters(batch, sorted(top), sorted(repeated)).T / lengths)
-        by_text: list[list[float]] = np.transpose(shares).tolist()
+            columns += [count / pieces, characters / lengths]
+        of_lines = np.transpose(columns)
+        line_limits, ngram_limits = limits[: len(columns)], limits[len(columns) :]
+
+        # Most of the time goes into words, which a text that has already failed can do without.
+        rows = np.flatnonzero((of_lines <= line_limits).all(axis=1))
+        counts = np.zeros((len(batch), len(ngram_limits)), np.int64)
+        if len(rows):
+            top, repeated = self.settings.max_top_ngram, self.settings.max_repeated_ngrams
+            # With one to spare, so that no rounding can stop a text which `judge` would pass.
+            most = np.outer(lengths[rows], ngram_limits).astype(np.int64) + 1
+            counts[rows] = ngram_characters(batch.only(rows), sorted(top), sorted(repeated), most)
+        by_text: list[list[float]] = np.column_stack([of_lines, (counts.T / lengths).T]).tolist()
         return by_text
 
     def judge(self, sample: Sample, text: str, found: Iterable[float]) -> Verdict:

@@ -1,7 +1,7 @@
 """Some texts in the form that kernels read. Steps share it, so texts are encoded and split once."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,15 @@ PADDING = bytes(8)
 _MOST_CHARACTERS = 2**29 - len(PADDING)
 
 
+class _Split(NamedTuple):
+    """The words of some of the packed texts."""
+
+    words: Words
+    edges: Longs
+    places: Longs
+    """By row: the index in `edges` at which its words begin, or -1 if it was not split."""
+
+
 class Packed:
     """Texts as UTF-8, back to back."""
 
@@ -25,11 +34,19 @@ class Packed:
         data = np.frombuffer(b"".join([*encoded, PADDING]), np.uint8)
         self.code_points = code_points_in(data)
         self.text = Text(data, kinds_with(self.code_points))
+        self._split: _Split | None = None
 
-    @cached_property
-    def split(self) -> tuple[Words, Longs]:
-        """The words of all the texts, and the edges between those of each."""
-        return split_words(self.text, Spans(self.edges[:-1], self.edges[1:], len(self.texts)))
+    def split(self, rows: Longs) -> tuple[Words, Spans]:
+        """The words of some texts, and where those of each lie among them.
+
+        Each step asks for no texts but those of the step before, so they are split only once.
+        """
+        if self._split is None or (self._split.places[rows] < 0).any():
+            places = np.full(len(self.texts), -1)
+            places[rows] = np.arange(len(rows))
+            self._split = _Split(*split_words(self.text, _between(self.edges, rows)), places)
+        words, edges, places = self._split
+        return words, _between(edges, places[rows])
 
 
 @dataclass(frozen=True)
@@ -56,20 +73,20 @@ class TextBatch:
     @property
     def documents(self) -> Spans:
         """Where each text's bytes lie."""
-        return self._between(self.packed.edges)
+        return _between(self.packed.edges, self.rows)
 
     @property
     def words(self) -> tuple[Words, Spans]:
         """The words, and where those of each text lie among them."""
-        words, edges = self.packed.split
-        return words, self._between(edges)
+        return self.packed.split(self.rows)
 
     def only(self, indexes: Longs) -> "TextBatch":
         """Some of these texts."""
         return TextBatch(self.packed, self.rows[indexes])
 
-    def _between(self, edges: Longs) -> Spans:
-        return Spans(edges[self.rows], edges[self.rows + 1], len(self))
+
+def _between(edges: Longs, indexes: Longs) -> Spans:
+    return Spans(edges[indexes], edges[indexes + 1], len(indexes))
 
 
 def packed_batch(texts: list[str]) -> TextBatch:

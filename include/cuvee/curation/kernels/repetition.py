@@ -25,6 +25,7 @@ from cuvee.curation.kernels.distinct import Distinct, clear, is_repeat, new_tabl
 from cuvee.curation.kernels.words import Words
 
 _END = -1
+_UNWANTED = -1
 
 
 class _Chains(NamedTuple):
@@ -54,10 +55,11 @@ def repeated_pieces(batch: TextBatch, newlines: int) -> Longs:
     return counts
 
 
-def ngram_characters(batch: TextBatch, top: list[int], repeated: list[int]) -> Longs:
+def ngram_characters(batch: TextBatch, top: list[int], repeated: list[int], most: Longs) -> Longs:
     """Count characters for each size in `top`, and then for each in `repeated`.
 
     They are those in the commonest n-gram, and those in n-grams that repeat an earlier one.
+    `most` has the same shape as the result. After a count that passes it, a text's may stay 0.
     """
     words, documents = batch.words
     positions, vocabulary = int(documents.ends.max()), len(words.lengths)
@@ -71,11 +73,10 @@ def ngram_characters(batch: TextBatch, top: list[int], repeated: list[int]) -> L
         latest_in=np.zeros(vocabulary, np.int64),
     )
     sizes = max([0, *top, *repeated]) + 1
-    wants_top, wants_repeated = (
-        np.isin(range(sizes), one).view(np.uint8) for one in (top, repeated)
-    )
-    counts = np.zeros((len(batch), sizes, 2), np.int64)
-    _count_ngrams(words, documents, chains, sizes, wants_top, wants_repeated, counts)
+    limits = np.full((len(batch), sizes, 2), _UNWANTED, np.int64)
+    limits[:, top, 0], limits[:, repeated, 1] = np.hsplit(most, [len(top)])
+    counts = np.zeros_like(limits)
+    _count_ngrams(words, documents, chains, sizes, max([0, *top]), limits, counts)
     return np.hstack([counts[:, top, 0], counts[:, repeated, 1]])
 
 
@@ -118,8 +119,8 @@ def _count_ngrams(
     documents: Spans,
     chains: _Chains,
     sizes: int,
-    wants_top: Bytes,
-    wants_repeated: Bytes,
+    largest_top: int,
+    limits: Longs,
     counts: Longs,
 ) -> None:
     for row in range(documents.size):
@@ -132,10 +133,15 @@ def _count_ngrams(
         for size in range(1, min(sizes, end - start + 1)):
             chain_count = _lengthen(words, end, chains, chain_count, size)
             cell = 2 * (row * sizes + size)
-            if wants_top[size]:
+            if limits[cell] != _UNWANTED:
                 counts[cell] = _top_characters(words, start, chains, chain_count, size)
-            if wants_repeated[size] and chain_count:
+                if counts[cell] > limits[cell]:
+                    break
+            if limits[cell + 1] != _UNWANTED and chain_count:
                 counts[cell + 1] = _repeated_characters(words, start, end, chains, size)
+                # The commonest n-grams of every size come before this in the result.
+                if counts[cell + 1] > limits[cell + 1] and size >= largest_top:
+                    break
 
 
 @compiled
