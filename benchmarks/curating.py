@@ -24,9 +24,52 @@ from benchmarks.tools import (
     shard_hashes,
 )
 
+# With these limits nearly every row goes through every filter, and is signed and tokenized too.
+_LENIENT_FILTERS = [
+    {
+        "gopher_repetition": {
+            "max_repeated_paragraphs": 1,
+            "max_repeated_paragraph_characters": 1,
+            "max_repeated_lines": 1,
+            "max_repeated_line_characters": 1,
+            "max_top_ngram": dict.fromkeys(range(2, 5), 1),
+            "max_repeated_ngrams": dict.fromkeys(range(5, 11), 1),
+        }
+    },
+    {
+        "gopher_quality": {
+            "min_words": 1,
+            "max_words": 10**9,
+            "min_word_length": 0,
+            "max_word_length": 1000,
+            "max_symbols_per_word": 1000,
+            "max_bullet_lines": 1,
+            "max_ellipsis_lines": 1,
+            "min_alphabetic_words": 0,
+            "min_stop_words": 0,
+        }
+    },
+    {
+        "c4": {
+            "min_sentences": 0,
+            "min_line_words": 0,
+            "terminal_punctuation": False,
+            "curly_brackets": False,
+        }
+    },
+    {
+        "fineweb": {
+            "min_punctuated_lines": 0,
+            "max_short_lines": 1,
+            "max_repeated_line_characters": 1,
+            "max_newlines_per_word": 1000,
+        }
+    },
+]
 JOBS = {
     "filters": ("The four web filters", {"curation": WEB_FILTERS}),
     "near": ("Near-deduplication", {"dedup": "near"}),
+    "both": ("Both, dropping almost nothing", {"curation": _LENIENT_FILTERS, "dedup": "near"}),
 }
 # The last commit without kernels. It has the corrected signatures for scripts without spaces.
 CORRECTED = "33a394e"
@@ -62,7 +105,7 @@ def both_versions(job: str, data: Path, scratch: Path) -> tuple[Cost, Cost, str]
     then, expected = build(released_code(scratch), settings, data, scratch)
     today += [build(TODAY, settings, data, scratch) for _ in range(2)]
     same_as = "0.1.0"
-    if job == "near" and today[0][1] != expected:
+    if "dedup" in settings and today[0][1] != expected:
         _, expected = build(released_code(scratch, CORRECTED), settings, data, scratch)
         same_as = CORRECTED
     if not expected or any(shards != expected for _, shards in today):
@@ -85,16 +128,13 @@ def rates(jobs: list[str], size: int, scratch: Path) -> None:
     megabytes = data.stat().st_size / MB
     rows = []
     for job in jobs:
-        peer = datatrove_rate(job, max(size // 100, MB), scratch)
         then, now, same_as = both_versions(job, data, scratch)
         old, new = megabytes / then.cpu_seconds, megabytes / now.cpu_seconds
-        figures = (
-            f"{peer:.2f}",
-            f"{old:.1f}",
-            f"{new:.1f}",
-            f"{new / old:.1f}",
-            f"{new / peer:.0f}",
-        )
+        peer_rate = times_peer = ""
+        if f"datatrove {job}" in CURATING_TOOLS:
+            peer = datatrove_rate(job, max(size // 100, MB), scratch)
+            peer_rate, times_peer = f"{peer:.2f}", f"{new / peer:.0f}"
+        figures = (peer_rate, f"{old:.1f}", f"{new:.1f}", f"{new / old:.1f}", times_peer)
         rows.append((JOBS[job][0], *figures, f"{now.peak_mib:.0f}", same_as))
     header = ("MB per CPU-s", "datatrove", "0.1.0", "Today", "Times 0.1.0", "Times datatrove")
     show(f"Curation, {megabytes:,.0f} MB, after start-up", (*header, "Peak MiB", "Shards of"), rows)

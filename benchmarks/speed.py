@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -29,6 +30,7 @@ from benchmarks.tools import (
 
 K = TypeVar("K", bound=Hashable)
 THEN, NOW = "Cuvee 0.1.0", "Today"
+APART = "Today, as two separate builds of half the size"
 ROWS = ("text", "chat", "workers", "clock")
 PEERS = ("ModelOpt", "datatrove")
 _AFTER_START = Path(__file__).with_name("after_start.py")
@@ -81,6 +83,16 @@ class Comparison:
             self.require_same(data, shard_hashes(store), version, "after 0.1 MB")
             return Cost(*json.loads(result.read_text()), peak_mib=whole.peak_mib)
 
+    def halves_apart(self, data: Path) -> Cost:
+        """The slower of two builds of half the size that run at once, each on one worker.
+
+        They share nothing but the machine, so this shows what its second core is worth.
+        """
+        half = resized(data, data.stat().st_size // 2, self.scratch)
+        with ThreadPoolExecutor(2) as threads:
+            builds = [threads.submit(self.after_start, NOW, half, 1) for _ in range(2)]
+        return max((build.result() for build in builds), key=lambda cost: cost.wall_seconds)
+
     def peer_rates(self, corpus: Path, peers: Iterable[str]) -> dict[str, float]:
         """Each peer's MB per CPU-second on the corpus's beginning, which is an even sample."""
         small = resized(corpus, MB // 10, self.scratch)
@@ -109,19 +121,21 @@ def show_rates(title: str, corpus: Path, builds: dict[str, Cost], peers: dict[st
 def text(comparison: Comparison, rows: list[str]) -> None:
     """The rows `text` and `workers`, which share their builds on one worker."""
     counts = (1, 2) if "workers" in rows else (1,)
-    costs = comparison.in_turns(
-        {
-            (version, workers): partial(comparison.after_start, version, LARGE_TEXT, workers)
-            for workers in counts
-            for version in (THEN, NOW)
-        }
-    )
+    runs = {
+        (version, workers): partial(comparison.after_start, version, LARGE_TEXT, workers)
+        for workers in counts
+        for version in (THEN, NOW)
+    }
+    if "workers" in rows:
+        runs[APART, 2] = partial(comparison.halves_apart, LARGE_TEXT)
+    costs = comparison.in_turns(runs)
     if "text" in rows:
         builds = {version: costs[version, 1] for version in (THEN, NOW)}
         show_rates("Text", LARGE_TEXT, builds, comparison.peer_rates(LARGE_TEXT, comparison.peers))
     if "workers" in rows:
         lines = []
-        for version in (THEN, NOW):
+        costs[APART, 1] = costs[NOW, 1]
+        for version in (THEN, NOW, APART):
             one, two = (costs[version, workers].wall_seconds for workers in counts)
             lines.append((version, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}"))
         header = ("Tool", "Wall s on one", "On two", "Ratio")
