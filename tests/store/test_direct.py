@@ -5,7 +5,9 @@ import fcntl
 import os
 import random
 import resource
+import time
 
+import numpy as np
 import pytest
 
 from cuvee.core.errors import FullDiskError, QualityError, StoreError
@@ -16,6 +18,7 @@ from cuvee.store.local import LocalStore
 from tests.support.data import text_rows
 
 BLOCK = 4 * KIB
+DIRECT_FLAG = getattr(os, "O_DIRECT", 0)
 KEY = "shards/large.bin"
 
 
@@ -46,7 +49,7 @@ def refuse_the_flag(patch):
     control = fcntl.fcntl
 
     def refusing(file, command, argument=0):
-        if command == fcntl.F_SETFL and argument & os.O_DIRECT:
+        if command == fcntl.F_SETFL and argument & DIRECT_FLAG:
             raise OSError(errno.EINVAL, "Invalid argument")
         return control(file, command, argument)
 
@@ -59,7 +62,7 @@ SYSTEMS = {
     # The system itself then refuses each transfer.
     "larger sectors": lambda patch: patch.setattr(direct, "BLOCK_SIZE", BLOCK + 4),
 }
-if hasattr(os, "O_DIRECT"):
+if DIRECT_FLAG:
     SYSTEMS["the flag is refused"] = refuse_the_flag
 
 
@@ -75,6 +78,58 @@ def test_any_range_reads_back_as_it_was_written(store, monkeypatch, system, size
     for _ in range(10):
         start, end = sorted(chance.randrange(size + BLOCK) for _ in range(2))
         assert read_back(store, start, end) == data[start:end]
+
+
+def test_whole_blocks_bypass_the_page_cache_both_ways(store, monkeypatch):
+    were_direct = {"write": [], "preadv": []}
+
+    def spy_on(name):
+        transfer = getattr(os, name)
+
+        def spy(descriptor, *arguments):
+            flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+            were_direct[name].append(flags & DIRECT_FLAG == DIRECT_FLAG)
+            return transfer(descriptor, *arguments)
+
+        monkeypatch.setattr(os, name, spy)
+
+    spy_on("write")
+    spy_on("preadv")
+    write_in_pieces(store, bytes(3 * BLOCK + 1))
+    # The size of the file decides, and not that of the range.
+    read_back(store, BLOCK - 1, BLOCK + 1)
+    assert were_direct == {"write": [True] * 3, "preadv": [True] * 2}
+
+
+def test_the_last_bytes_are_synced_before_the_file_has_its_name(store, monkeypatch):
+    synced = []
+
+    def record(descriptor):
+        synced.append((os.fstat(descriptor).st_size, store.stat(KEY)))
+
+    monkeypatch.setattr(os, "fsync", record)
+    write_in_pieces(store, bytes(BLOCK + 7))
+    assert synced[0] == (BLOCK + 7, None)
+
+
+def test_a_slow_disk_holds_the_writer_back(store, monkeypatch):
+    blocks, new_block = [], direct._new_block
+
+    def counted():
+        blocks.append(new_block())
+        return blocks[-1]
+
+    monkeypatch.setattr(direct, "_new_block", counted)
+    monkeypatch.setattr(os, "fsync", lambda _: time.sleep(0.01))
+    write_in_pieces(store, bytes(40 * BLOCK))
+    assert len(blocks) <= 5
+
+
+def test_a_view_of_numbers_is_written_as_its_bytes(store):
+    ids = np.arange(BLOCK + 1, dtype=np.uint32)
+    with store.writer(KEY, expected_size=BLOCK) as write:
+        write(ids.data)
+    assert store.read(KEY) == ids.tobytes()
 
 
 def test_a_write_that_falls_short_says_that_there_is_no_room(store):

@@ -10,9 +10,12 @@ import pytest
 
 from cuvee.config.blend_file import load_blend
 from cuvee.core.errors import TokenizerError
+from cuvee.parts import encoding
 from cuvee.store import keys, open_store
 from cuvee.tokens import kept_snapshots, pinning
 from cuvee.tokens.kept_snapshots import keep_snapshot, kept_snapshot
+from cuvee.tokens.snapshot import load_snapshot
+from tests.support.data import text_rows
 
 
 class Machine:
@@ -150,3 +153,18 @@ def test_only_the_snapshots_unused_for_longest_are_evicted(machine, monkeypatch)
     keep_snapshot("new", bytes(1000))
     assert [name for name in ("used", "unused", "new") if kept_snapshot(name)] == ["used", "new"]
     assert foreign.exists()
+
+
+def test_a_store_remembers_a_snapshots_summary_and_mends_it(project, monkeypatch):
+    built = project.build_file(text_rows(5))
+    store, sha256 = built.store, built.manifest["tokenizer"]["sha256"]
+    expected = encoding.digests_of(load_snapshot(store, sha256))
+    with monkeypatch.context() as patch:
+        patch.setattr(encoding, "load_snapshot", lambda *_: pytest.fail("it was read again"))
+        summary = encoding.summary_of(store, sha256)
+    assert summary.digests == expected
+    assert summary.vocab_size == built.manifest["tokenizer"]["vocab_size"]
+
+    (key,) = (one.key for one in store.walk(keys.LOOKUPS) if b"vocab_size" in store.read(one.key))
+    store.put(key, store.read(key).replace(b'"vocab_size":', b'"vocab_size":1'))
+    assert encoding.summary_of(store, sha256) == summary

@@ -42,7 +42,7 @@ class DirectWriter(ExitStack):
 
     def write(self, data: Bytes) -> None:
         """Append bytes. This may raise the error of an earlier block."""
-        rest = memoryview(data)
+        rest = memoryview(data).cast("B")
         while rest:
             size = min(len(rest), BLOCK_SIZE - self._filled)
             self._block[self._filled : self._filled + size] = rest[:size]

@@ -38,7 +38,7 @@ class LocalStore(Store):
             return file.read(-1 if end is None else end - start)
 
     def read_back(self, key: str, start: int, end: int) -> Iterator[Bytes]:
-        if end - start < direct.BLOCK_SIZE:
+        if self.size(key) < direct.BLOCK_SIZE:
             yield from super().read_back(key, start, end)
             return
         with self._opened(key) as file:

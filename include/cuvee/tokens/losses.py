@@ -80,7 +80,7 @@ def _occurs(value: str, times: int, text: str, near: int) -> bool:
     found = _WORD.search(value)
     if found is None:
         return True
-    word, position = found[0], near
-    while times and (position := text.find(word, position)) >= 0:
-        times, position = times - 1, position + len(word)
-    return not times or text.count(word, 0, near + len(word) - 1) >= times
+    word, position, lacking = found[0], near, times
+    while lacking and (position := text.find(word, position)) >= 0:
+        lacking, position = lacking - 1, position + len(word)
+    return not lacking or text.count(word) >= times
