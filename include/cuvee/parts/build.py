@@ -132,16 +132,21 @@ def _from_file(
             if rows_layer is None:
                 rows_writer.add(batch.as_read, payloads={})
 
-        for rows in _rows_of(run, source, part):
+        batches = iter(_rows_of(run, source, part))
+        while True:
             tokens_before = sink.tokens
-            if len(rows):
-                with gc_deferred():
+            with gc_deferred():
+                rows = next(batches, None)
+                if rows is None:
+                    break
+                if len(rows):
                     take(rows)
-            first_row += len(rows)
-            lines += rows.line_count
-            advance(int(rows.share * part.file.size), sink.tokens - tokens_before)
-            # Or a long row would still be held while the next one is read.
-            del rows
+                first_row += len(rows)
+                lines += rows.line_count
+                size = int(rows.share * part.file.size)
+                # Or a long row would still be held while the next one is read.
+                del rows
+            advance(size, sink.tokens - tokens_before)
     rows_info = LayerInfo(rows_key, lines=lines)
     cache.use(rows_info)
     cache.save()
