@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cuvee.core.utf8 import utf8
 from cuvee.spec.reasons import Dropped, RowError
 from cuvee.tokens.masks import Span
 from cuvee.tokens.reference import Reference
@@ -45,9 +46,10 @@ class Aligner:
             text = texts[row]
             edges = list(chain.from_iterable(text_spans))
             own = token_offsets[first_tokens[row] : first_tokens[row + 1] + 1]
-            if spelled[own[0] : own[-1]] == text.encode():
+            start, data = int(own[0]), utf8(text)
+            if own[-1] == start + len(data) and spelled.startswith(data, start):
                 starts, ends = own[:-1], own[1:]
-                edges = [own[0] + edge for edge in _in_bytes(text, edges)]
+                edges = [start + edge for edge in _in_bytes(text, edges)]
             elif self._backend is None:
                 yield row, RowError(Dropped.MASK_UNDERIVABLE, "the tokenizer reports no offsets")
                 continue
