@@ -54,6 +54,8 @@ def _script(python: Path | str, module: str, data: Path, folder: Path, workers: 
     return [
         *(python, "-m", f"{module}.megatron_preprocess_data", "--jsonl_paths", data),
         *("--output_dir", folder, "--tokenizer", TOKENIZER, "--workers", str(workers)),
+        # A blend's default. Without it these would keep the few longer texts whole.
+        *("--max_sequence_length", "256000"),
         *(chat if _is_chat(data) else ["--append_eod"]),
     ]
 
