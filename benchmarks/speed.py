@@ -134,6 +134,7 @@ def text(comparison: Comparison, rows: list[str]) -> None:
         show_rates("Text", LARGE_TEXT, builds, comparison.peer_rates(LARGE_TEXT, comparison.peers))
     if "workers" in rows:
         lines = []
+        # The two halves are held against the same whole build on one worker.
         costs[APART, 1] = costs[NOW, 1]
         for version in (THEN, NOW, APART):
             one, two = (costs[version, workers].wall_seconds for workers in counts)

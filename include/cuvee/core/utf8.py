@@ -11,6 +11,6 @@ def utf8(text: str) -> bytes:
 
 
 def require_unicode(text: str) -> None:
-    """Raise `UnicodeEncodeError` for a lone surrogate. The text keeps its bytes here too."""
+    """Raise `UnicodeEncodeError` for a lone surrogate. As with `utf8`, the text keeps its bytes."""
     if not text.isascii():
         readbuffer_encode(text)

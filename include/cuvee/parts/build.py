@@ -132,6 +132,7 @@ def _from_file(
             if rows_layer is None:
                 rows_writer.add(batch.as_read, payloads={})
 
+        # Not a `for` loop, so that the collector also waits while a batch is parsed.
         batches = iter(_rows_of(run, source, part))
         while True:
             tokens_before = sink.tokens

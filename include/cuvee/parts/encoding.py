@@ -27,7 +27,10 @@ _loaded: dict[str, Tokenizer] = {}
 
 
 def digests_of(snapshot: Snapshot) -> TokenizerDigests:
-    """Name a tokenizer's encoding and its template apart, so that either can change alone."""
+    """Name a tokenizer's encoding and its template apart, so that either can change alone.
+
+    Stores remember the result: any change to it needs a new key in `summary_of`.
+    """
     engine = digest(snapshot.definition)
     # In both, so that a correction also reaches the steps that counted tokens or rendered.
     version = FACT_VERSIONS["tokens"]

@@ -20,7 +20,6 @@ def _plain_keys() -> frozenset[tuple[str, ...]]:
 
 
 _PLAIN_KEYS = _plain_keys()
-_NO_CALLS: Any = object()
 
 
 def plain_messages(turns: list[Any], roles: Collection[str]) -> list[Message] | None:
@@ -30,13 +29,13 @@ def plain_messages(turns: list[Any], roles: Collection[str]) -> list[Message] | 
         if type(turn) is not dict or tuple(turn) not in _PLAIN_KEYS:
             return None
         message = turn.copy()
-        calls = message.pop("tool_calls", _NO_CALLS)
+        calls = message.pop("tool_calls", None)
         for value in message.values():
             if type(value) is not str:
                 return None
         if message["role"] not in roles:
             return None
-        if calls is not _NO_CALLS:
+        if "tool_calls" in turn:
             # Calls that follow the assistant's own turn may have to join it.
             may_join = messages and messages[-1]["role"] == "assistant"
             if may_join or not _are_plain_calls(calls):

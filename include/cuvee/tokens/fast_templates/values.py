@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from cuvee.core.utf8 import require_unicode
+
 # In characters, of a row or of a value made from it. Each look-up copies a string into minijinja,
 # so this bounds the cost of one. On a larger row, jinja2's share of the time is small.
 LARGEST_PLAIN = 2**17
@@ -23,8 +25,7 @@ def require_plain(value: Any, room: int = LARGEST_PLAIN) -> int:
     kind = type(value)
     if kind is str:
         room -= len(value)
-        if not value.isascii():
-            value.encode()
+        require_unicode(value)
     elif kind is dict:
         for key, item in value.items():
             if type(key) is not str or not key.isascii():
